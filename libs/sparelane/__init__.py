@@ -1,0 +1,1 @@
+"""What the services share: contracts, the runtime and the provider call."""

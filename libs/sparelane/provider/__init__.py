@@ -1,0 +1,1 @@
+"""The provider call, shared by every service that moves money."""

@@ -1,0 +1,1 @@
+"""All that a service needs besides its payment rules."""

@@ -1,0 +1,1 @@
+"""A stand-in payment provider that keeps its own books."""

@@ -1,0 +1,5 @@
+version: v2
+lint:
+  use: [STANDARD]
+  # States read as bare names, and a call answers with the resource itself.
+  except: [ENUM_VALUE_PREFIX, RPC_REQUEST_RESPONSE_UNIQUE, RPC_RESPONSE_STANDARD_NAME]

@@ -1,0 +1,50 @@
+"""Compiles the protos: into Python when the package is built, or into an image for buf.
+
+python protos/build.py IMAGE.binpb
+"""
+
+import subprocess
+import sys
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from google.api import annotations_pb2
+from google.protobuf import descriptor_pb2, duration_pb2, field_mask_pb2, timestamp_pb2
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from protovalidate._gen.buf.validate import validate_pb
+
+PROTOS = Path(__file__).parent
+LIBS = PROTOS.parent / "libs"
+SOURCES = sorted(path.relative_to(PROTOS) for path in PROTOS.rglob("*.proto"))
+
+
+def protoc(*arguments: str) -> None:
+    # protovalidate's wheel holds validate.proto only in compiled form, so protoc is given that.
+    imports = descriptor_pb2.FileDescriptorSet()
+    for module in descriptor_pb2, duration_pb2, field_mask_pb2, timestamp_pb2:
+        module.DESCRIPTOR.CopyToProto(imports.file.add())
+    imports.file.add().ParseFromString(validate_pb.desc().proto.to_binary())
+    with tempfile.NamedTemporaryFile() as compiled:
+        Path(compiled.name).write_bytes(imports.SerializeToString())
+        paths = [PROTOS, files("grpc_tools") / "_proto", Path(annotations_pb2.__file__).parents[2]]
+        command = [sys.executable, "-m", "grpc_tools.protoc", *(f"-I{path}" for path in paths)]
+        command += [f"--descriptor_set_in={compiled.name}", *arguments, *map(str, SOURCES)]
+        subprocess.run(command, check=True)
+
+
+class GenerateContracts(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        protoc(f"--python_out={LIBS}", f"--pyi_out={LIBS}", "buf/validate/validate.proto")
+        for source in SOURCES:
+            # import-linter sees only regular packages.
+            for package in source.parents[:2]:
+                (LIBS / package / "__init__.py").touch()
+        # git ignores generated files, and so would the wheel.
+        build_data["artifacts"] += ["/libs/buf", *(f"/libs/{s.parents[1]}" for s in SOURCES)]
+        build_data["artifacts"].append("!__pycache__")
+
+
+if __name__ == "__main__":
+    protoc("--include_imports", "--include_source_info", f"--descriptor_set_out={sys.argv[1]}")

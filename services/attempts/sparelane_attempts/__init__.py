@@ -1,0 +1,1 @@
+"""Money in: mandates, attempts and the retry policy."""

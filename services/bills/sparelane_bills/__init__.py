@@ -1,0 +1,1 @@
+"""Customers, bills and the one scheduler of charges."""

@@ -1,0 +1,1 @@
+"""Collections, double-entry books, balances and reservations."""

@@ -1,0 +1,1 @@
+"""The record of each notice to a payer."""

@@ -1,0 +1,1 @@
+"""Money out: one payout per merchant per banking day."""

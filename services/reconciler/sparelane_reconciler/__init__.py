@@ -1,0 +1,1 @@
+"""Look-ups, the settlement report, timelines and cases."""
