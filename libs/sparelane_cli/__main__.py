@@ -1,0 +1,3 @@
+from sparelane_cli.main import main
+
+main()

@@ -1,0 +1,114 @@
+"""The `sparelane` command. Each command imports its own work, so that `--help` answers at once."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from sparelane_cli.errors import Failure
+from sparelane_cli.stack.files import DEFAULT_DATA
+from sparelane_cli.stack.names import ServiceName
+
+app = typer.Typer(
+    name="sparelane",
+    help="Collects bills, books the money, pays merchants, and proves where every cent is.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[Path, typer.Option(metavar="DIR", help="The stack's data directory.")]
+Service = Annotated[ServiceName, typer.Argument(help="The service.")]
+
+
+@app.command()
+def dev(
+    data: Data = DEFAULT_DATA,
+    clock: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Stop time at this date or time (Sydney, if it has no offset) until advanced.",
+        ),
+    ] = None,
+    provider: Annotated[
+        Literal["sandbox"], typer.Option(help="The adapter that talks to the sandbox.")
+    ] = "sandbox",
+    ready_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write addresses and pids here once all is up."),
+    ] = None,
+    replicas: Annotated[
+        int, typer.Option(min=1, help="Processes for each service but gateway and sandbox.")
+    ] = 1,
+) -> None:
+    """Run PostgreSQL, NATS, the sandbox provider and every service, until stopped."""
+    from sparelane_cli.stack.clock import parse_clock
+    from sparelane_cli.stack.dev import run_dev
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    logging.basicConfig(format="%(message)s")
+    start = None if clock is None else parse_clock(clock)
+    # A signal is how this command is meant to end.
+    with suppress(KeyboardInterrupt):
+        run_interruptibly(run_dev(data, clock=start, replicas=replicas, ready_file=ready_file))
+
+
+@app.command()
+def serve(name: Service) -> None:
+    """Run one service, configured by SPARELANE_* variables."""
+    from sparelane.runtime.serve import serve
+
+    with _explaining_settings():
+        serve(name)
+
+
+@app.command()
+def migrate(name: Service) -> None:
+    """Bring one service's database, at SPARELANE_DATABASE_URL, up to date."""
+    import asyncio
+
+    import asyncpg
+    from sparelane.runtime.migrate import migrate
+
+    if not (url := os.environ.get("SPARELANE_DATABASE_URL")):
+        raise Failure("SPARELANE_DATABASE_URL is not set.")
+    try:
+        asyncio.run(migrate(name, url))
+    except (OSError, asyncpg.PostgresError) as error:
+        raise Failure(f"Cannot migrate the database at SPARELANE_DATABASE_URL: {error}") from error
+
+
+@contextmanager
+def _explaining_settings() -> Iterator[None]:
+    """Names the variables at fault. Pydantic's own message would print their values."""
+    from pydantic import ValidationError
+    from pydantic_settings import SettingsError
+
+    try:
+        yield
+    except SettingsError as error:
+        raise Failure(f"A SPARELANE_* variable cannot be read: {error}") from None
+    except ValidationError as error:
+        if not error.title.endswith("Settings"):
+            raise
+        lines = []
+        for problem in error.errors():
+            field = str(problem["loc"][0]).upper() if problem["loc"] else "*"
+            kind = problem["type"].replace("_", " ")
+            fault = "is not set" if kind == "missing" else f"is not valid ({kind})"
+            lines.append(f"SPARELANE_{field} {fault}.")
+        raise Failure("\n".join(lines)) from None
+
+
+def main() -> None:
+    try:
+        app(prog_name="sparelane")
+    except Failure as failure:
+        print(failure, file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,26 @@
+"""`sparelane dev`: a stack that stays up until it is told to stop."""
+
+import asyncio
+from datetime import datetime
+from pathlib import Path
+
+from sparelane_cli.stack.stack import Stack, run_stack
+
+
+async def run_dev(
+    data: Path, *, clock: datetime | None, replicas: int, ready_file: Path | None
+) -> None:
+    async with run_stack(data, clock=clock, replicas=replicas, ready_file=ready_file) as stack:
+        print(describe(stack), flush=True)
+        await asyncio.Event().wait()
+
+
+def describe(stack: Stack) -> str:
+    return (
+        "Sparelane is up. Ctrl-C stops it.\n"
+        f"  Gateway       {stack.ready.gateway}\n"
+        f"  Sandbox       {stack.ready.sandbox}\n"
+        f"  Operator key  {stack.ready.operator_key}\n"
+        f"  Data          {stack.data}\n"
+        f"  Logs          {stack.data / 'logs'}"
+    )

@@ -1,0 +1,10 @@
+"""The services that make up a stack."""
+
+from typing import Literal, get_args
+
+ServiceName = Literal[
+    "gateway", "sandbox", "bills", "attempts", "ledger", "payouts", "reconciler", "notifier"
+]
+SERVICES: tuple[ServiceName, ...] = get_args(ServiceName)
+# These also serve HTTP, at one address each, so they run once.
+HTTP_SERVICES = ("gateway", "sandbox")

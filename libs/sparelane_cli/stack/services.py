@@ -1,0 +1,93 @@
+"""Where each service listens, and the environment that it runs in."""
+
+import json
+import os
+import sys
+from contextlib import AsyncExitStack
+from datetime import datetime
+from functools import partial
+
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from sparelane_cli.stack.keys import Keys
+from sparelane_cli.stack.names import HTTP_SERVICES, SERVICES
+from sparelane_cli.stack.ports import HOST, reserve_port
+from sparelane_cli.stack.processes import Program, Supervisor, together
+
+
+class Services:
+    def __init__(
+        self,
+        exits: AsyncExitStack,
+        keys: Keys,
+        *,
+        nats_url: str,
+        clock: datetime | None,
+        replicas: int,
+    ) -> None:
+        def addresses(count: int) -> list[str]:
+            return [f"{HOST}:{reserve_port(exits)}" for _ in range(count)]
+
+        self.grpc: dict[str, list[str]] = {
+            name: addresses(1 if name in HTTP_SERVICES else replicas) for name in SERVICES
+        }
+        self._http = dict(zip(HTTP_SERVICES, addresses(len(HTTP_SERVICES)), strict=True))
+        peers = {
+            name: listed[0] if len(listed) == 1 else "ipv4:" + ",".join(listed)
+            for name, listed in self.grpc.items()
+        }
+        self._env = {
+            **{key: value for key, value in os.environ.items() if not _is_setting(key)},
+            "SPARELANE_NATS_URL": nats_url,
+            "SPARELANE_PEERS": json.dumps(peers),
+            "SPARELANE_OPERATOR_KEY": keys.operator,
+            "SPARELANE_SERVICE_KEY": keys.service,
+            "SPARELANE_ENCRYPTION_KEY": keys.encryption,
+            "SPARELANE_PUBLIC_URL": self.url("gateway"),
+            "SPARELANE_PROVIDER_URL": self.url("sandbox"),
+            "SPARELANE_PROVIDER_KEY": keys.provider,
+            "SPARELANE_WEBHOOK_SECRET": keys.webhook,
+            "SPARELANE_SANDBOX": "true",
+            # gRPC would send even loopback calls through the caller's http_proxy.
+            "no_grpc_proxy": HOST,
+        }
+        if clock:
+            self._env["SPARELANE_CLOCK"] = clock.isoformat()
+
+    def url(self, name: str) -> str:
+        return f"http://{self._http[name]}"
+
+    async def start(self, supervisor: Supervisor, name: str, database_url: str) -> None:
+        """Returns once every replica of the service is up."""
+        env = self._env | {"SPARELANE_DATABASE_URL": database_url}
+        if name in self._http:
+            env["SPARELANE_HTTP_LISTEN"] = self._http[name]
+        starts = []
+        for number, address in enumerate(self.grpc[name], start=1):
+            program = Program(
+                name=name if number == 1 else f"{name}-{number}",
+                # -P keeps files in the working directory from shadowing modules.
+                command=[sys.executable, "-P", "-m", "sparelane_cli", "serve", name],
+                env=env | {"SPARELANE_LISTEN": address},
+            )
+            starts.append(supervisor.start(program, partial(_is_serving, address)))
+        await together(*starts)
+
+
+def _is_setting(variable: str) -> bool:
+    # pydantic-settings reads variables in any case.
+    return variable.upper().startswith("SPARELANE_")
+
+
+async def _is_serving(address: str) -> bool:
+    # A connection of its own for each probe, or gRPC's reconnection backoff would delay the news.
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+    async with grpc.aio.insecure_channel(address, options) as channel:
+        check = HealthStub(channel).Check  # type: ignore[attr-defined]  # Missing from the stubs.
+        try:
+            answer = await check(HealthCheckRequest(), timeout=5)
+        except grpc.aio.AioRpcError:
+            return False
+    return bool(answer.status == HealthCheckResponse.SERVING)
