@@ -1,0 +1,1 @@
+"""Reading the CSV and xlsx files that merchants bring."""

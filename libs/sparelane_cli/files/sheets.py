@@ -1,0 +1,151 @@
+"""A CSV or xlsx file as numbered lines of text cells."""
+
+import csv
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from sparelane_cli.errors import Failure
+
+# A workbook is held in memory whole, so the limit counts its unpacked size.
+SIZE_MB_MAX = 200
+HEADER_ROW_MAX = 100
+SEPARATORS = ",;\t|"
+
+Line = tuple[int, list[str]]
+
+
+class DateCell(str):
+    """A cell that the workbook stores as a date, in ISO form."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    lines: Callable[[], Iterator[Line]]
+    separator: str | None = None
+
+
+def read_sheets(path: Path, count_columns: Callable[[list[str]], int]) -> list[Sheet]:
+    """A workbook's visible sheets, or a CSV split so that `count_columns` finds the most."""
+    with _explained(path):
+        if path.exists() and not path.is_file():
+            raise Failure(f"{path} is a folder or a pipe. Name a CSV or xlsx file.")
+        with path.open("rb") as file:
+            is_workbook = file.read(4) == b"PK\x03\x04"
+        if is_workbook:
+            return _read_workbook(path)
+        _check_size(path, path.stat().st_size)
+        top = list(islice(_read_text(path), HEADER_ROW_MAX))
+        separator = max(
+            SEPARATORS,
+            key=lambda each: max(map(count_columns, _split(iter(top), each)), default=0),
+        )
+        return [Sheet(path.name, partial(_csv_lines, path, separator), separator)]
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"Cannot read {path}: {error.strerror or error}.") from error
+    except UnicodeDecodeError as error:
+        raise Failure(
+            f"{path} is not UTF-8 text. Open it in your spreadsheet and save it as "
+            '"CSV UTF-8", or as .xlsx without a password.'
+        ) from error
+    except (CalamineError, zipfile.BadZipFile, csv.Error) as error:
+        raise Failure(
+            f"{path} is damaged, or is neither CSV nor xlsx ({error}). Export it again."
+        ) from error
+
+
+def _check_size(path: Path, size_bytes: int) -> None:
+    if size_bytes > SIZE_MB_MAX * 1_000_000:
+        raise Failure(f"{path} holds more than the limit of {SIZE_MB_MAX} MB. Split it.")
+
+
+def _read_text(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        yield from file
+
+
+def _split(text: Iterator[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
+    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _csv_lines(path: Path, separator: str) -> Iterator[Line]:
+    with _explained(path):
+        lines = enumerate(_read_text(path), start=1)
+        for number, line in lines:
+            # A stray quote or padding harms no other row, until a cell runs past its line.
+            cells = next(_split(iter([line]), separator))
+            if cells and cells[-1].endswith(("\n", "\r")):
+                cells = _split_multiline(chain([line], (more for _, more in lines)), separator)
+                if not cells:
+                    raise Failure(
+                        f'{path}, row {number}: a quote (") is not closed, and would swallow '
+                        "the rows after it. Close it or remove it."
+                    )
+            yield number, cells
+
+
+def _split_multiline(text: Iterator[str], separator: str) -> list[str]:
+    """One row whose quoted cell spans lines, or nothing if the quote was left open by mistake."""
+    try:
+        cells = next(_split(text, separator, strict=True))
+    except csv.Error:
+        return []
+    # A later stray quote, such as an inch mark, can close it. The cell then holds a whole row's
+    # separators. Those that a space follows are prose.
+    spanning = "".join(cell for cell in cells if "\n" in cell or "\r" in cell)
+    separators = spanning.count(separator) - spanning.count(separator + " ")
+    return [] if separators >= max(len(cells) - 1, 1) else cells
+
+
+def _read_workbook(path: Path) -> list[Sheet]:
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(member.file_size for member in archive.infolist()))
+    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+        sheets = [
+            workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
+            for sheet in workbook.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+        ]
+    return [Sheet(sheet.name, partial(_worksheet_lines, sheet)) for sheet in sheets]
+
+
+def _worksheet_lines(sheet: CalamineSheet) -> Iterator[Line]:
+    rows: Iterator[Iterable[object]] = sheet.iter_rows(preserve_errors=True)
+    for number, cells in enumerate(rows, start=1):
+        yield number, [_as_text(cell) for cell in cells]
+
+
+def _as_text(cell: object) -> str:
+    match cell:
+        case float() if abs(cell) < 1e15:
+            # Six places drop the noise that formulas leave, and keep a real fraction of a cent.
+            return f"{cell:.6f}".rstrip("0").rstrip(".")
+        case float() | int() if abs(cell) >= 1e15:
+            # A spreadsheet keeps 15 digits, so the rest are already lost.
+            return f"{cell:E}"
+        case date():
+            return DateCell(cell)
+        case CellError():
+            return cell.value
+    return str(cell)
