@@ -74,6 +74,7 @@ def migrate(name: Service) -> None:
     import asyncio
 
     import asyncpg
+
     from sparelane.runtime.migrate import migrate
 
     if not (url := os.environ.get("SPARELANE_DATABASE_URL")):

@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import Path
 
 from msgspec.structs import replace
-from sparelane.runtime.migrate import migrate
 
+from sparelane.runtime.migrate import migrate
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack.clock import catch_up
 from sparelane_cli.stack.databases import ensure_database
