@@ -37,6 +37,7 @@ def protoc(*arguments: str) -> None:
 class GenerateContracts(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         protoc(f"--python_out={LIBS}", f"--pyi_out={LIBS}", "buf/validate/validate.proto")
+        protoc(f"--grpc_python_out={LIBS}")
         for source in SOURCES:
             # import-linter sees only regular packages.
             for package in source.parents[:2]:

@@ -1,0 +1,25 @@
+"""The frozen values that rules work on and tables store."""
+
+from typing import TYPE_CHECKING, dataclass_transform
+
+import msgspec
+
+__all__ = ["Row", "replace"]
+
+if TYPE_CHECKING:
+    # mypy checks the arguments of `replace` only for dataclasses, which rows behave like.
+    from dataclasses import dataclass, replace
+
+    @dataclass_transform(frozen_default=True, kw_only_default=True)
+    @dataclass(frozen=True)
+    class Row: ...
+
+else:
+    from msgspec.structs import replace
+
+    class _KeywordOnly(msgspec.StructMeta):
+        def __new__(cls, name, bases, namespace, **options):
+            return super().__new__(cls, name, bases, namespace, kw_only=True, **options)
+
+    class Row(msgspec.Struct, metaclass=_KeywordOnly, frozen=True, array_like=True, gc=False):
+        """Like a frozen dataclass, and several times cheaper to build and copy."""

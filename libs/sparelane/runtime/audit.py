@@ -1,0 +1,52 @@
+"""Promise 4, checked inside one database: history is guarded, and the log is whole."""
+
+from collections.abc import Collection
+
+from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.runtime.database import Tx
+
+# tgtype 58 is BEFORE UPDATE OR DELETE OR TRUNCATE, for each statement.
+_UNGUARDED = """
+SELECT name FROM unnest($1::text[]) name WHERE NOT EXISTS (
+    SELECT FROM pg_trigger
+    WHERE tgrelid = to_regclass(name) AND tgfoid = to_regproc('refuse_change')
+        AND tgtype = 58 AND tgenabled IN ('O', 'A')
+)
+"""
+_BROKEN_LINKS = """
+WITH chain AS (
+    SELECT first_sequence, last_sequence, previous_digest, digest,
+        digest = sha256(previous_digest || sha256(events)) AS intact
+    FROM log
+    UNION ALL
+    SELECT sequence + 1, sequence + 1, digest, NULL, true FROM log_head
+)
+SELECT first_sequence FROM (
+    SELECT first_sequence, intact
+        AND previous_digest = lag(digest, 1, '') OVER earlier
+        AND first_sequence = lag(last_sequence, 1, 0) OVER earlier + 1 AS sound
+    FROM chain WINDOW earlier AS (ORDER BY last_sequence)
+) links WHERE NOT sound LIMIT 100
+"""
+
+
+async def check_history(tx: Tx, tables: Collection[str]) -> list[Violation]:
+    unguarded = await tx.db.exec_driver_sql(_UNGUARDED, (["log", *tables],))
+    violations = [
+        Violation(
+            promise=4,
+            code="HISTORY_UNGUARDED",
+            about_id=table,
+            detail=f"The database would let {table} be changed.",
+        )
+        for table in unguarded.scalars()
+    ]
+    return violations + [
+        Violation(
+            promise=4,
+            code="HISTORY_REWRITTEN",
+            about_id=f"log/{sequence}",
+            detail=f"The event log's chain of digests breaks at event {sequence}.",
+        )
+        for sequence in (await tx.db.exec_driver_sql(_BROKEN_LINKS)).scalars()
+    ]

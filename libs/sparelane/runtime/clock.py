@@ -1,0 +1,42 @@
+"""The one source of time for payment rules."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+
+class Clock:
+    # Whether time waits to be set, so that no timer falls due by itself.
+    standing = False
+
+    async def start(self, db: AsyncConnection) -> None:
+        pass
+
+    async def read(self, db: AsyncConnection) -> datetime:
+        return datetime.now(UTC)
+
+
+class SandboxClock(Clock):
+    """Kept in the service's database, so that it lasts and all replicas agree."""
+
+    def __init__(self, first_at: datetime | None) -> None:
+        self._first_at = first_at
+
+    async def start(self, db: AsyncConnection) -> None:
+        await db.exec_driver_sql(
+            "INSERT INTO sandbox_clock VALUES (coalesce($1, now()), now(), $1 IS NOT NULL)"
+            " ON CONFLICT DO NOTHING",
+            (self._first_at,),
+        )
+        self.standing = (await db.exec_driver_sql("SELECT standing FROM sandbox_clock")).one()[0]
+
+    async def read(self, db: AsyncConnection) -> datetime:
+        now: datetime = (await db.exec_driver_sql("SELECT now_at FROM sandbox_time")).scalar_one()
+        return now
+
+    async def advance(self, db: AsyncConnection, to: datetime) -> None:
+        await db.exec_driver_sql(
+            "UPDATE sandbox_clock SET shown_at = $1, set_at = clock_timestamp()"
+            " WHERE $1 > (SELECT now_at FROM sandbox_time)",
+            (to,),
+        )

@@ -1,0 +1,121 @@
+"""Transactions: a change, its events and its wake-ups commit together or not at all."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Final, Protocol, TypeVar
+
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+from sqlalchemy import make_url
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from sparelane.core.v1.core_pb2 import Concern, Event
+from sparelane.ids import rising_micros
+from sparelane.runtime import log, telemetry
+from sparelane.runtime.clock import Clock
+from sparelane.runtime.faults import sql_state
+
+T = TypeVar("T")
+
+WAKE_CHANNEL: Final = "wake"
+LOG_GREW: Final = "log"
+
+# A deadlock, or a rival that inserted the same key first. The next try sees the rival's work.
+_LOST_RACE: Final = ("40P01", "23505")
+_TRIES_MAX: Final = 5
+
+_SESSION: Final = {
+    # A frozen replica must not hold its locks for ever.
+    "idle_in_transaction_session_timeout": "30s",
+    # Statements look rows up by key. Tables that were small when a plan was made, or whose
+    # statistics lag behind a bill run, must not be scanned.
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "jit": "off",
+}
+
+
+class About(Protocol):
+    """Whose story an event belongs to. A row or another event will do."""
+
+    @property
+    def merchant_id(self) -> str: ...
+    @property
+    def subject_id(self) -> str: ...
+    @property
+    def traceparent(self) -> str: ...
+
+
+class Tx:
+    def __init__(self, db: AsyncConnection, now: datetime) -> None:
+        self.db = db
+        self.now = now
+        self.woken: set[str] = set()
+        self._events: list[Event] = []
+        self._occurred_at = Timestamp()
+        self._occurred_at.FromDatetime(now)
+
+    def emit(self, event_type: str, data: Message, about: About) -> None:
+        event = Event(
+            type=event_type,
+            occurred_at=self._occurred_at,
+            merchant_id=about.merchant_id,
+            subject_id=about.subject_id,
+            traceparent=telemetry.mark(about.traceparent, event_type, about.subject_id),
+            recorded_micros=rising_micros(),
+        )
+        event.data.type_url = f"type.googleapis.com/{data.DESCRIPTOR.full_name}"
+        event.data.value = data.SerializeToString()
+        self._events.append(event)
+
+    def raise_case(self, kind: str, about_id: str, about: About, detail: str, cents: int) -> None:
+        """The reconciler keeps one open case for each `kind` and `about_id`."""
+        concern = Concern(kind=kind, about_id=about_id, detail=detail, amount_cents=cents)
+        self.emit("case.raised", concern, about)
+
+    def clear_case(self, kind: str, about_id: str, about: About) -> None:
+        self.emit("case.cleared", Concern(kind=kind, about_id=about_id), about)
+
+    async def flush(self) -> None:
+        if self._events:
+            self.woken.add(LOG_GREW)
+        if self.woken:
+            notify = "SELECT pg_notify($1, $2)"
+            await self.db.exec_driver_sql(notify, (WAKE_CHANNEL, " ".join(self.woken)))
+        # Last, as it holds up the service's other writers.
+        await log.append(self.db, self._events)
+
+
+def connect(url: str, settings: dict[str, str]) -> AsyncEngine:
+    return create_async_engine(
+        make_url(url).set(drivername="postgresql+asyncpg"),
+        connect_args={"server_settings": settings},
+        pool_size=8,
+        max_overflow=4,
+        pool_use_lifo=True,
+        # Parameters hold payers' details.
+        hide_parameters=True,
+    )
+
+
+class Database:
+    def __init__(self, url: str, clock: Clock) -> None:
+        self.engine = connect(url, _SESSION)
+        self.clock = clock
+
+    async def transact(self, work: Callable[[Tx], Awaitable[T]]) -> T:
+        """Commits `work`, which may run more than once and must not use the network."""
+        tries = 0
+        while True:
+            try:
+                async with self.engine.begin() as db:
+                    tx = Tx(db, await self.clock.read(db))
+                    result = await work(tx)
+                    await tx.flush()
+                return result
+            except DBAPIError as error:
+                tries += 1
+                if sql_state(error) not in _LOST_RACE or tries == _TRIES_MAX:
+                    raise

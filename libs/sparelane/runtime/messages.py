@@ -1,0 +1,49 @@
+"""Rows to protobuf messages and back."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache
+from operator import attrgetter
+from typing import Any, TypeVar, cast
+
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from sparelane.core.v1 import core_pb2
+from sparelane.rows import Row
+
+M = TypeVar("M", bound=Message)
+
+
+def to_message(kind: type[M], row: Row, /, **given: object) -> M:
+    """Copies each attribute that `kind` has a field for, unless it is `given`."""
+    names, read, dates = _shared_fields(kind.DESCRIPTOR, cast(Any, type(row)))
+    values = dict(zip(names, read(row), strict=True), **given)
+    for name in dates:
+        values[name] = values[name] and values[name].isoformat()
+    return kind(**values)
+
+
+@cache
+def _shared_fields(
+    message: Any, row: Any
+) -> tuple[list[str], Callable[[Row], tuple[Any, ...]], list[str]]:
+    fields = [field for field in message.fields if hasattr(row, field.name)]
+    names = [field.name for field in fields]
+    return names, attrgetter(*names), [field.name for field in fields if is_date(field)]
+
+
+def is_date(field: Any) -> bool:
+    return bool(field.GetOptions().Extensions[core_pb2.date])
+
+
+def instant(time: Timestamp) -> datetime:
+    return time.ToDatetime(UTC)
+
+
+def optional_instant(message: Message, field: str) -> datetime | None:
+    return instant(getattr(message, field)) if message.HasField(field) else None
+
+
+def data_of(event: core_pb2.Event, kind: type[M]) -> M:
+    return kind.FromString(event.data.value)

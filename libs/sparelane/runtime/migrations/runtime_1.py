@@ -1,0 +1,80 @@
+"""The event log, cursors, idempotency keys and the sandbox clock."""
+
+from sparelane.runtime.migrate import run_sql
+
+revision = "runtime_1"
+down_revision = None
+
+
+def upgrade() -> None:
+    run_sql("""
+    CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        RAISE EXCEPTION '% is history: it is only appended to', TG_TABLE_NAME;
+    END $$;
+
+    CREATE PROCEDURE append_only(history regclass) LANGUAGE plpgsql AS $$
+    BEGIN
+        EXECUTE format(
+            'CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON %s'
+            ' EXECUTE FUNCTION refuse_change()', history);
+    END $$;
+
+    CREATE TABLE log_head (
+        epoch text PRIMARY KEY,
+        sequence bigint NOT NULL,
+        previous_digest bytea NOT NULL,
+        digest bytea NOT NULL
+    );
+    INSERT INTO log_head VALUES (gen_random_uuid(), 0, '', '');
+
+    CREATE TABLE log (
+        epoch text NOT NULL,
+        first_sequence bigint NOT NULL,
+        last_sequence bigint PRIMARY KEY,
+        previous_digest bytea NOT NULL,
+        digest bytea NOT NULL,
+        events bytea NOT NULL
+    );
+    -- The default compression is slow, and would run while the head is locked.
+    ALTER TABLE log ALTER events SET STORAGE EXTERNAL;
+    CALL append_only('log');
+
+    CREATE TABLE cursors (
+        producer text PRIMARY KEY,
+        epoch text NOT NULL,
+        sequence bigint NOT NULL,
+        digest bytea NOT NULL
+    );
+
+    CREATE TABLE parked_events (
+        producer text NOT NULL,
+        sequence bigint NOT NULL,
+        merchant_id text NOT NULL,
+        subject_id text NOT NULL,
+        event bytea NOT NULL,
+        PRIMARY KEY (producer, sequence)
+    );
+
+    CREATE TABLE idempotency_keys (
+        id text PRIMARY KEY,
+        request_digest bytea NOT NULL,
+        answer bytea NOT NULL,
+        expires_at timestamptz NOT NULL
+    );
+    ALTER TABLE idempotency_keys ALTER answer SET STORAGE EXTERNAL;
+    CREATE INDEX ON idempotency_keys (expires_at);
+
+    -- The clock showed shown_at at the real time set_at, and has run since unless it stands.
+    CREATE TABLE sandbox_clock (
+        shown_at timestamptz NOT NULL,
+        set_at timestamptz NOT NULL,
+        standing boolean NOT NULL,
+        only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row)
+    );
+    CREATE VIEW sandbox_time AS
+    SELECT CASE WHEN standing THEN shown_at
+        ELSE shown_at + make_interval(secs => extract(epoch FROM clock_timestamp() - set_at))
+    END AS now_at
+    FROM sandbox_clock;
+    """)

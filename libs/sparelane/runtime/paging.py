@@ -1,0 +1,63 @@
+"""Lists: a request's fields are its filters, and the cursor remembers them."""
+
+import base64
+from collections.abc import Callable
+from typing import Any, Final
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from sparelane.refusal import Refusal
+from sparelane.runtime.database import Tx
+from sparelane.runtime.tables import Condition, R, Table
+
+DEFAULT_LIMIT: Final = 100
+_PAGING: Final = ("limit", "cursor")
+
+
+def _bad_cursor() -> Refusal:
+    detail = "cursor: send a `next_cursor` of this list as it came, with the same filters or none."
+    return Refusal("INVALID_ARGUMENT", "INVALID_CURSOR", detail)
+
+
+def resume(request: Any) -> Any:
+    """The request that a cursor stands for. Its own `cursor` is the last key of the page before."""
+    try:
+        earlier = type(request).FromString(base64.urlsafe_b64decode(request.cursor + "=="))
+    except (ValueError, DecodeError):
+        raise _bad_cursor() from None
+    given = (field.name for field, _ in request.ListFields() if field.name not in _PAGING)
+    if not earlier.cursor or any(getattr(earlier, n) != getattr(request, n) for n in given):
+        raise _bad_cursor()
+    earlier.limit = request.limit or earlier.limit
+    return earlier
+
+
+async def page(
+    tx: Tx, table: Table[R], request: Any, **filters: Callable[[Any], Condition]
+) -> tuple[list[R], str | None]:
+    """A page in key order, and the next cursor. `filters` serves fields that are not columns."""
+    key = table.c[table.key[-1]]
+    where = []
+    for field, value in request.ListFields():
+        if field.enum_type:
+            value = field.enum_type.values_by_number[value].name
+        if field.name in filters:
+            where.append(filters[field.name](value))
+        elif field.name not in _PAGING:
+            where.append(table.c[field.name] == value)
+    if request.cursor:
+        try:
+            where.append(key > msgspec.convert(request.cursor, key.type.python_type, strict=False))
+        except msgspec.ValidationError:
+            raise _bad_cursor() from None
+    limit = request.limit or DEFAULT_LIMIT
+    rows = await table.fetch(tx, table.query(*where).limit(limit + 1))
+    if len(rows) <= limit:
+        return rows, None
+    following = type(request)()
+    following.CopyFrom(request)
+    following.cursor = str(getattr(rows[limit - 1], key.name))
+    return rows[:limit], base64.urlsafe_b64encode(following.SerializeToString()).decode().rstrip(
+        "="
+    )

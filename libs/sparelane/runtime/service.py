@@ -1,0 +1,134 @@
+"""What a service's `main.build` is handed, to say which handler serves what."""
+
+import asyncio
+import hmac
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
+from typing import Any, TypeVar, overload
+
+import sqlalchemy as sa
+from google.protobuf.message import Message
+
+from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.refusal import Refusal
+from sparelane.runtime import contracts, idempotency, paging, validation
+from sparelane.runtime.auth import Authenticator, Caller
+from sparelane.runtime.client import Client
+from sparelane.runtime.clock import Clock, SandboxClock
+from sparelane.runtime.consumer import Consumer, Handler
+from sparelane.runtime.contracts import Rpc
+from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.messages import M
+from sparelane.runtime.session import Session
+from sparelane.runtime.settings import Settings
+from sparelane.runtime.tables import R, Table
+from sparelane.runtime.timers import Due, Timer
+from sparelane.runtime.writes import Command, Writer
+
+T = TypeVar("T")
+Results = Awaitable[Sequence[Message | Refusal]]
+
+
+class Service:
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        url = settings.database_url.get_secret_value()
+        self.database = Database(url, SandboxClock(settings.clock) if settings.sandbox else Clock())
+        self.session = Session(url)
+        self.client = Client(settings.peers, settings.service_key.get_secret_value())
+        self.authenticator = Authenticator(settings, self.client)
+        # Set on SIGTERM.
+        self.stopping = asyncio.Event()
+
+        self.handlers: dict[Rpc, Any] = {}
+        self.consumers: list[Consumer] = []
+        # Run on every replica, and started again whenever they end.
+        self.loops: dict[str, Callable[[], Awaitable[object]]] = {}
+        # Run once before the service is healthy, and once on its way out.
+        self.on_start: list[Callable[[], Awaitable[object]]] = []
+        self.on_stop: list[Callable[[], Awaitable[object]]] = []
+        # For Status: when each kind of work is next due, and further fields of the answer.
+        self.next_due: dict[str, sa.ColumnElement[Any]] = {}
+        self.figures: dict[str, sa.ColumnElement[Any]] = {}
+        # For Audit: the tables that are only appended to, and further checks.
+        self.history: list[Table[Any]] = []
+        self.audits: list[Callable[[Tx], Awaitable[list[Violation]]]] = []
+
+        self._memory = idempotency.Memory(self.secret("stored answers"))
+        self.timer(idempotency.REMEMBERED, "expires_at", idempotency.forget)
+
+    def secret(self, purpose: str) -> bytes:
+        """32 bytes that serve one purpose only."""
+        root = self.settings.encryption_key.get_secret_value()
+        return hmac.digest(root.encode(), purpose.encode(), "sha256")
+
+    def answer(self, request: type[M], handle: Callable[[M], Awaitable[Message]]) -> None:
+        """Serves a call whose handler opens its own transactions, and so may use the network."""
+        paged = "cursor" in request.DESCRIPTOR.fields_by_name
+
+        async def serve(caller: Caller, asked: Any) -> Message:
+            if paged and asked.cursor:
+                asked = paging.resume(asked)
+            if refusal := caller.confine(asked) or validation.check(asked):
+                raise refusal
+            return await handle(asked)
+
+        self.handlers[contracts.find(request, self.name)] = serve
+
+    def read(self, request: type[M], handle: Callable[[Tx, M], Awaitable[Message]]) -> None:
+        """Serves a call in one transaction."""
+        self.answer(request, lambda asked: self.database.transact(lambda tx: handle(tx, asked)))
+
+    @overload
+    def write(
+        self,
+        request: type[M],
+        handle: Callable[[Tx, list[Command[M]]], Results],
+        *,
+        batch: type[Message] | None = None,
+    ) -> None: ...
+    @overload
+    def write(
+        self,
+        request: type[M],
+        handle: Callable[[Tx, list[T]], Results],
+        *,
+        batch: type[Message] | None = None,
+        prepare: Callable[[list[Command[M]]], Awaitable[list[T]]],
+    ) -> None: ...
+    def write(self, request: Any, handle: Any, *, batch: Any = None, prepare: Any = None) -> None:
+        """Serves an idempotent write. `handle` gives a result for each item, in order.
+
+        `prepare` runs before the transaction, may use the network, and gives an item a command.
+        """
+        rpc = contracts.find(request, self.name)
+        writer = Writer(self.database, self._memory, rpc, handle, prepare)
+        self.handlers[rpc] = writer.one
+        if batch:
+            many = contracts.find(batch, self.name)
+            self.handlers[many] = partial(writer.many, many.response)
+
+    def consume(self, producer: str, types: Collection[str] | None, handle: Handler) -> Consumer:
+        """Hands `handle` each event of those types, or of all, once and in order."""
+        self.consumers.append(Consumer(self.database, self.client, producer, types, handle))
+        return self.consumers[-1]
+
+    @overload
+    def timer(
+        self, table: Table[R], column: str, handle: Callable[[Tx, list[R]], Awaitable[None]]
+    ) -> None: ...
+    @overload
+    def timer(
+        self,
+        table: Table[R],
+        column: str,
+        handle: Callable[[Tx, T], Awaitable[None]],
+        *,
+        prepare: Callable[[list[R]], Awaitable[T]],
+    ) -> None: ...
+    def timer(self, table: Any, column: str, handle: Any, *, prepare: Any = None) -> None:
+        """Hands `handle` the rows whose `column` has fallen due. See Timer."""
+        due = Due(table, column)
+        self.next_due[due.name] = due.earliest
+        self.loops[due.name] = partial(Timer(self.database, due, handle, prepare).run, self.session)

@@ -1,0 +1,72 @@
+"""A replica's standing connection: it hears wake-ups, shows that it lives, and may lead."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Final
+
+import asyncpg
+
+from sparelane.runtime.database import WAKE_CHANNEL
+from sparelane.runtime.faults import together
+
+_LEADER_LOCK: Final = 1
+_HEARTBEAT_SECONDS: Final = 1
+# Without heartbeats PostgreSQL ends the session, so a frozen replica loses its locks.
+_SESSION: Final = {"idle_session_timeout": "15s"}
+
+
+class Session:
+    def __init__(self, database_url: str) -> None:
+        # An advisory lock of this number is held for as long as the replica lives.
+        self.replica = 2**62 | secrets.randbits(62)
+        self.connected = asyncio.Event()
+        self._url = database_url
+        self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+
+    @contextmanager
+    def listen(self, name: str) -> Iterator[asyncio.Event]:
+        """An event that is set when any replica commits a transaction that woke `name`."""
+        woken = asyncio.Event()
+        self._listeners[name].add(woken)
+        try:
+            yield woken
+        finally:
+            self._listeners[name].remove(woken)
+
+    def wake(self, *names: str) -> None:
+        for name in names:
+            for woken in self._listeners[name]:
+                woken.set()
+
+    async def run(self, lead: Callable[[], Awaitable[object]]) -> None:
+        """Runs until the connection is lost. One replica at a time runs `lead`."""
+        connection = await asyncpg.connect(self._url, server_settings=_SESSION)
+        leading = asyncio.Event()
+
+        async def beat() -> None:
+            while True:
+                # Taking a lock that is already held is harmless.
+                if await connection.fetchval("SELECT pg_try_advisory_lock($1)", _LEADER_LOCK):
+                    leading.set()
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+
+        async def lead_in_turn() -> None:
+            await leading.wait()
+            await lead()
+
+        try:
+            await connection.execute("SELECT pg_advisory_lock($1)", self.replica)
+            await connection.add_listener(WAKE_CHANNEL, self._notified)
+            # Wake-ups that came while there was no connection are lost.
+            self.wake(*self._listeners)
+            self.connected.set()
+            await together(beat(), lead_in_turn())
+        finally:
+            self.connected.clear()
+            connection.terminate()
+
+    def _notified(self, connection: object, pid: int, channel: str, names: object) -> None:
+        self.wake(*str(names).split())

@@ -1,0 +1,64 @@
+"""RuntimeService, which every process serves."""
+
+from collections.abc import AsyncIterator
+
+import sqlalchemy as sa
+
+from sparelane.core.v1 import runtime_pb2 as pb
+from sparelane.core.v1.core_pb2 import LogEntry
+from sparelane.refusal import Refusal
+from sparelane.runtime import audit, contracts
+from sparelane.runtime.auth import Caller
+from sparelane.runtime.clock import SandboxClock
+from sparelane.runtime.consumer import CURSORS, PARKED
+from sparelane.runtime.database import Tx
+from sparelane.runtime.messages import instant
+from sparelane.runtime.service import Service
+from sparelane.runtime.tail import tail
+
+
+def serve_runtime(service: Service) -> None:
+    """Call it last, when all the service's timers are known."""
+    cursors = sa.func.jsonb_object_agg(CURSORS.c.producer, CURSORS.c.sequence)
+    figures = service.figures | {
+        "head": sa.literal_column("(SELECT sequence FROM log_head)"),
+        "parked_events": sa.select(sa.func.count()).select_from(PARKED.sql).scalar_subquery(),
+        "cursors": sa.select(cursors).scalar_subquery(),
+    }
+    # One statement, so that work passing from one table to another is seen in one of them.
+    query = sa.select(*(v.label(k) for k, v in (figures | service.next_due).items()))
+
+    async def status(tx: Tx, request: pb.StatusRequest) -> pb.StatusResponse:
+        row = dict((await tx.db.execute(query)).mappings().one())
+        timers = {name: at for name in service.next_due if (at := row.pop(name))}
+        tx.woken |= {name for name, at in timers.items() if at <= tx.now}
+        positions = sorted((row.pop("cursors") or {}).items())
+        return pb.StatusResponse(
+            service=service.name,
+            now_at=tx.now,
+            next_timer_at=min(timers.values(), default=None),
+            cursors=[pb.Cursor(producer=name, sequence=at) for name, at in positions],
+            **row,
+        )
+
+    def read_events(caller: Caller, request: pb.ReadEventsRequest) -> AsyncIterator[LogEntry]:
+        after = request.after_sequence
+        return tail(service.database, service.session, after=after, follow=request.follow)
+
+    async def check(tx: Tx, request: pb.AuditRequest) -> pb.AuditResponse:
+        violations = await audit.check_history(tx, [table.name for table in service.history])
+        for own_check in service.audits:
+            violations += await own_check(tx)
+        return pb.AuditResponse(violations=violations)
+
+    async def set_clock(tx: Tx, request: pb.SetClockRequest) -> pb.SetClockResponse:
+        clock = service.database.clock
+        if not isinstance(clock, SandboxClock):
+            raise Refusal("FAILED_PRECONDITION", "NOT_A_SANDBOX", "This service keeps real time.")
+        await clock.advance(tx.db, instant(request.to))
+        return pb.SetClockResponse()
+
+    service.read(pb.StatusRequest, status)
+    service.read(pb.AuditRequest, check)
+    service.read(pb.SetClockRequest, set_clock)
+    service.handlers[contracts.find(pb.ReadEventsRequest)] = read_events

@@ -1,0 +1,121 @@
+"""Set-based SQL for a table of rows: as many statements for 500 rows as for one."""
+
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import inspect
+from sqlalchemy.dialects import postgresql
+
+from sparelane.rows import Row
+from sparelane.runtime.database import Tx
+
+R = TypeVar("R", bound=Row)
+Condition = sa.ColumnElement[bool]
+
+_SQL_TYPES: dict[type[inspect.Type], sa.types.TypeEngine[Any]] = {
+    inspect.StrType: sa.Text(),
+    inspect.LiteralType: sa.Text(),
+    inspect.IntType: sa.BigInteger(),
+    inspect.BoolType: sa.Boolean(),
+    inspect.BytesType: sa.LargeBinary(),
+    inspect.DateType: sa.Date(),
+    inspect.DateTimeType: sa.DateTime(timezone=True),
+    inspect.VarTupleType: postgresql.JSONB(),
+}
+
+
+def any_of(column: sa.ColumnElement[Any], values: Iterable[object]) -> Condition:
+    """Unlike IN, one prepared statement for any number of values."""
+    return column == sa.any_(sa.literal(list(values), postgresql.ARRAY(column.type)))
+
+
+def constant(value: str) -> sa.ColumnElement[str]:
+    """Written into the statement, so that PostgreSQL can use a partial index on it."""
+    return sa.literal_column(f"'{value}'")
+
+
+class Table(Generic[R]):
+    """Has a column for each field of `row`. Migrations create it, with its constraints."""
+
+    def __init__(
+        self, name: str, row: type[R], *, key: Sequence[str] = ("id",), serial: bool = False
+    ) -> None:
+        """With `serial`, the database numbers the key."""
+        fields = cast(inspect.StructType, inspect.type_info(row)).fields
+        self.name = name
+        self.key = tuple(key)
+        self.sql = sa.Table(name, sa.MetaData(), *map(_column, fields))
+        self.c = self.sql.c
+        # Columns that a timer watches. Writing one wakes that timer.
+        self.timers: list[str] = []
+        self._rows = list[row]  # type: ignore[valid-type]
+        self._written = [column for column in self.c if not (serial and column.name in key)]
+
+        dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
+        names = [f'"{column.name}"' for column in self._written]
+        arrays = (f"${n}::{c.type.compile(dialect)}[]" for n, c in enumerate(self._written, 1))
+        given = f"unnest({', '.join(arrays)}) AS given({', '.join(names)})"
+        changes = ", ".join(f"{n} = given.{n}" for n in names if n.strip('"') not in key)
+        same_key = " AND ".join(f"{name}.{column} = given.{column}" for column in key)
+        self._insert = f"INSERT INTO {name} ({', '.join(names)}) SELECT * FROM {given}"
+        self._update = f"UPDATE {name} SET {changes} FROM {given} WHERE {same_key}"
+
+    async def fetch(self, tx: Tx, query: sa.Executable) -> list[R]:
+        """`query` must give this table's columns, in order."""
+        rows = (await tx.db.execute(query)).all()
+        return cast(list[R], msgspec.convert(list(map(tuple, rows)), self._rows))
+
+    def query(self, *where: Condition) -> sa.Select[Any]:
+        return sa.select(self.sql).where(*where).order_by(*(self.c[name] for name in self.key))
+
+    async def select(self, tx: Tx, *where: Condition) -> list[R]:
+        return await self.fetch(tx, self.query(*where))
+
+    async def lock(self, tx: Tx, *where: Condition) -> list[R]:
+        """Locks in key order, so that overlapping batches queue instead of deadlocking."""
+        return await self.fetch(tx, self.query(*where).with_for_update(key_share=True))
+
+    async def by_id(self, tx: Tx, ids: Iterable[str], *, lock: bool = False) -> dict[str, R]:
+        (key,) = self.key
+        if not (wanted := set(ids)):
+            return {}
+        rows = await (self.lock if lock else self.select)(tx, any_of(self.c[key], wanted))
+        return {getattr(row, key): row for row in rows}
+
+    async def insert(self, tx: Tx, rows: Collection[R], *, on_conflict: str = "") -> None:
+        await self._write(tx, self._insert + (on_conflict and f" ON CONFLICT {on_conflict}"), rows)
+
+    async def update(self, tx: Tx, rows: Collection[R]) -> None:
+        """Each key may come once."""
+        await self._write(tx, self._update, rows)
+
+    async def save(self, tx: Tx, rows: dict[str, R], *, loaded: dict[str, R]) -> None:
+        """Writes what differs between `rows` and the same table as it was `loaded`."""
+        await self.update(tx, [rows[key] for key, old in loaded.items() if rows[key] != old])
+        await self.insert(tx, [row for key, row in rows.items() if key not in loaded])
+
+    async def delete(self, tx: Tx, keys: Collection[object]) -> None:
+        (key,) = self.key
+        if keys:
+            await tx.db.execute(sa.delete(self.sql).where(any_of(self.c[key], keys)))
+
+    async def _write(self, tx: Tx, statement: str, rows: Collection[R]) -> None:
+        if not rows:
+            return
+        arrays = []
+        for column in self._written:
+            values = list(map(attrgetter(column.name), rows))
+            if isinstance(column.type, postgresql.JSONB):
+                values = [msgspec.json.encode(value).decode() for value in values]
+            if column.name in self.timers and any(values):
+                tx.woken.add(f"{self.name}.{column.name}")
+            arrays.append(values)
+        await tx.db.exec_driver_sql(statement, tuple(arrays))
+
+
+def _column(field: inspect.Field) -> sa.Column[Any]:
+    kinds = field.type.types if isinstance(field.type, inspect.UnionType) else (field.type,)
+    return sa.Column(field.name, _SQL_TYPES[type(kinds[0])], nullable=len(kinds) > 1)

@@ -1,0 +1,125 @@
+"""The path of every write: check each item, join a batch, and commit once per idempotency key."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, Generic, NamedTuple
+
+from google.protobuf.message import Message
+from google.rpc import code_pb2
+
+from sparelane.core.v1.core_pb2 import Error
+from sparelane.refusal import Refusal
+from sparelane.runtime import idempotency, telemetry, validation
+from sparelane.runtime.auth import Caller
+from sparelane.runtime.batching import Batcher
+from sparelane.runtime.contracts import Rpc, batch_field
+from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.idempotency import REMEMBERED, Memory, Result
+from sparelane.runtime.messages import M
+
+
+class Command(NamedTuple, Generic[M]):
+    """One valid item of a write."""
+
+    request: M
+    traceparent: str
+
+
+class _Call(NamedTuple):
+    key: str
+    digest: bytes
+    commands: list[Command[Any]]
+
+
+class Writer:
+    """Serves a write and its Batch… form, which share one handler."""
+
+    def __init__(
+        self,
+        database: Database,
+        memory: Memory,
+        rpc: Rpc,
+        handle: Callable[[Tx, list[Any]], Awaitable[Sequence[Result]]],
+        prepare: Callable[[list[Any]], Awaitable[Sequence[object]]] | None,
+    ) -> None:
+        self._database = database
+        self._memory = memory
+        self._rpc = rpc
+        self._handle = handle
+        self._prepare = prepare
+        self._batcher = Batcher(self._run)
+
+    async def one(self, caller: Caller, request: Any) -> Message:
+        result: Result | None = caller.confine(request) or validation.check(request)
+        if result is None:
+            (result,) = await self._submit(caller, request, [request])
+        if isinstance(result, Refusal):
+            raise result
+        return result
+
+    async def many(self, response: Any, caller: Caller, request: Any) -> Message:
+        if refusal := validation.check(request):
+            raise refusal
+        items = getattr(request, str(batch_field(type(request))))
+        refusals = [caller.confine(item) or _check_item(item) for item in items]
+        valid = [item for item, refusal in zip(items, refusals, strict=True) if not refusal]
+        results = iter(await self._submit(caller, request, valid))
+        field = self._rpc.response.DESCRIPTOR.name.lower()
+        answer: Any = response()
+        for row, refusal in enumerate(refusals, 1):
+            if isinstance(result := refusal or next(results), Refusal):
+                status = code_pb2.Code.Value(result.status)
+                error = Error(status=status, code=result.code, detail=result.detail, row=row)
+                answer.results.add(error=error)
+            else:
+                answer.results.add(**{field: result})
+        return answer  # type: ignore[no-any-return]
+
+    async def _submit(self, caller: Caller, request: Any, items: list[Message]) -> list[Result]:
+        key = request.idempotency_key and f"{caller.merchant_id}/{request.idempotency_key}"
+        digest = idempotency.digest(request) if key else b""
+        traceparent = telemetry.current_traceparent()
+        call = _Call(key, digest, [Command(item, traceparent) for item in items])
+        answer = await self._batcher.submit(call, len(items) or 1)
+        if isinstance(answer, Refusal):
+            raise answer
+        return answer
+
+    async def _run(self, calls: list[_Call]) -> list[list[Result] | Refusal]:
+        commands = [command for call in calls for command in call.commands]
+        prepared = iter(await self._prepare(commands) if self._prepare and commands else commands)
+        items = [list(islice(prepared, len(call.commands))) for call in calls]
+        return await self._database.transact(partial(self._commit, calls, items))
+
+    async def _commit(
+        self, calls: list[_Call], items: list[list[object]], tx: Tx
+    ) -> list[list[Result] | Refusal]:
+        stored = await REMEMBERED.by_id(tx, (call.key for call in calls if call.key))
+        firsts: dict[str | int, int] = {}
+        for place, call in enumerate(calls):
+            if call.key not in stored:
+                firsts.setdefault(call.key or place, place)
+
+        fresh = [item for place in firsts.values() for item in items[place]]
+        results = iter(await self._handle(tx, fresh) if fresh else ())
+        answers = {place: list(islice(results, len(items[place]))) for place in firsts.values()}
+        kept = {
+            call.key: self._memory.keep(call.key, call.digest, answer, now=tx.now)
+            for place, answer in answers.items()
+            if (call := calls[place]).key
+        }
+        await REMEMBERED.insert(tx, kept.values())
+        stored |= kept
+        return [
+            answers[place]
+            if place in answers
+            else self._memory.replay(stored[call.key], call.digest, self._rpc.response)
+            for place, call in enumerate(calls)
+        ]
+
+
+def _check_item(item: Any) -> Refusal | None:
+    if item.idempotency_key:
+        return validation.invalid(["idempotency_key: give it on the batch, not on an item"])
+    return validation.check(item)
