@@ -1,0 +1,38 @@
+"""The controls as they stand. The sandbox is one process, so it reads them from memory."""
+
+import asyncio
+import time
+from functools import partial
+
+import msgspec
+
+from sparelane.runtime.database import Database
+from sparelane_sandbox import store
+from sparelane_sandbox.records import Controls
+
+
+class Panel:
+    def __init__(self, database: Database) -> None:
+        self.controls = Controls()
+        self._database = database
+        self._changing = asyncio.Lock()
+        self._second = 0
+        self._calls = 0
+
+    async def load(self) -> None:
+        self.controls = await self._database.transact(store.load_controls)
+
+    async def change(self, changes: dict[str, object]) -> None:
+        async with self._changing:
+            controls = msgspec.convert(msgspec.structs.asdict(self.controls) | changes, Controls)
+            await self._database.transact(partial(store.save_controls, controls=controls))
+            self.controls = controls
+
+    def admit_call(self) -> bool:
+        """Counts a call against the rate limit of the current real second."""
+        if not (limit := self.controls.rate_limit_per_second):
+            return True
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._calls = second, 0
+        self._calls += 1
+        return self._calls <= limit

@@ -1,0 +1,51 @@
+"""Settings and wiring."""
+
+from typing import Final
+
+import msgspec
+from pydantic import SecretStr
+from starlette.applications import Starlette
+
+from sparelane.runtime.http import serve_http
+from sparelane.runtime.service import Service
+from sparelane.runtime.settings import Environment, Key
+from sparelane_sandbox import api, back_office, http, store, webhooks
+from sparelane_sandbox.controls import Panel
+from sparelane_sandbox.handlers import Provider
+
+_BODY_BYTES_MAX: Final = 16_384
+
+
+class SandboxSettings(Environment):
+    provider_key: Key
+    webhook_secret: SecretStr
+    public_url: str
+
+
+def build(service: Service) -> None:
+    if not service.settings.sandbox:
+        raise SystemExit("The sandbox provider moves no real money: set SPARELANE_SANDBOX=true.")
+    settings = SandboxSettings()
+    key = settings.provider_key.get_secret_value()
+    panel = Panel(service.database)
+    provider = Provider(service, panel)
+    courier = webhooks.Courier(
+        f"{settings.public_url.rstrip('/')}/v1/webhooks/sandbox",
+        settings.webhook_secret.get_secret_value(),
+    )
+
+    service.history.append(store.REPORT)
+    service.timer(store.PAYMENTS, "due_at", provider.catch_up)
+    service.timer(store.WEBHOOKS, "due_at", webhooks.forget, prepare=courier.deliver)
+
+    app = Starlette(
+        routes=[
+            *api.routes(service.database, provider, panel, key),
+            *back_office.routes(service.database, panel, key),
+        ],
+        exception_handlers={msgspec.DecodeError: http.refuse_input, Exception: http.report_fault},
+        max_body_size=_BODY_BYTES_MAX,
+    )
+    service.on_start.append(panel.load)
+    serve_http(service, app)
+    service.on_stop.append(courier.close)

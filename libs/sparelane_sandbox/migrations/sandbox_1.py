@@ -1,0 +1,73 @@
+"""The sandbox provider's books."""
+
+from sparelane.runtime.migrate import run_sql
+
+revision = "sandbox_1"
+down_revision = None
+depends_on = "runtime_1"
+
+
+def upgrade() -> None:
+    run_sql("""
+    CREATE TABLE payments (
+        scoped_key text PRIMARY KEY,
+        id text NOT NULL UNIQUE,
+        kind text NOT NULL,
+        status text NOT NULL,
+        created_at timestamptz NOT NULL,
+        updated_at timestamptz NOT NULL,
+        reference text NOT NULL,
+        provider text NOT NULL,
+        behaviour text NOT NULL,
+        order_digest bytea NOT NULL,
+        payment_id text NOT NULL,
+        merchant_id text NOT NULL,
+        bill_id text NOT NULL,
+        payer_id text NOT NULL,
+        rail text NOT NULL,
+        token text NOT NULL,
+        amount_cents bigint NOT NULL,
+        currency text NOT NULL,
+        code text NOT NULL,
+        revivable boolean NOT NULL,
+        fee_cents bigint NOT NULL CHECK (fee_cents BETWEEN 0 AND amount_cents),
+        settled_at timestamptz,
+        turns_at timestamptz,
+        settles_at timestamptz,
+        due_at timestamptz CHECK (due_at IS NOT DISTINCT FROM least(turns_at, settles_at))
+    );
+    CREATE INDEX ON payments (due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX ON payments (merchant_id, due_at) WHERE due_at IS NOT NULL;
+    CREATE UNIQUE INDEX ON payments (merchant_id, token)
+        WHERE behaviour = 'insufficient_funds_once';
+
+    CREATE TABLE report (
+        sequence bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+        kind text NOT NULL,
+        status text NOT NULL,
+        id text NOT NULL,
+        payment_id text NOT NULL,
+        merchant_id text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents > 0),
+        fee_cents bigint NOT NULL,
+        currency text NOT NULL,
+        booked_at timestamptz NOT NULL
+    );
+    CALL append_only('report');
+
+    CREATE TABLE webhooks (
+        number bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+        event_id text NOT NULL,
+        subject_id text NOT NULL,
+        body bytea NOT NULL,
+        due_at timestamptz NOT NULL
+    );
+    CREATE INDEX ON webhooks (due_at);
+    CREATE INDEX ON webhooks (subject_id);
+
+    CREATE TABLE controls (
+        document text NOT NULL,
+        only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row)
+    );
+    INSERT INTO controls VALUES ('{}');
+    """)

@@ -1,0 +1,88 @@
+"""The books' tables and every SQL statement."""
+
+from collections.abc import Collection
+from typing import Final
+
+import msgspec
+import sqlalchemy as sa
+
+from sparelane.runtime.database import Tx
+from sparelane.runtime.tables import Table, any_of, constant
+from sparelane_sandbox.behaviours import DECLINES_ONCE, TOKENS
+from sparelane_sandbox.records import UNBOOKED, Controls, Kind, Line, Order, Payment, Webhook
+
+PAYMENTS: Final = Table("payments", Payment, key=("scoped_key",))
+REPORT: Final = Table("report", Line, key=("sequence",), serial=True)
+WEBHOOKS: Final = Table("webhooks", Webhook, key=("number",), serial=True)
+
+_NOT_LENDERS: Final = [
+    name for name, it in TOKENS.items() if it.webhooks == "none" or it.misreports == "reference"
+]
+
+
+async def append_lines(tx: Tx, lines: Collection[Line]) -> None:
+    if lines:
+        # Held until the commit, so that lines become visible in the order of their numbers.
+        await tx.db.exec_driver_sql("LOCK TABLE report IN SHARE ROW EXCLUSIVE MODE")
+        await REPORT.insert(tx, lines)
+
+
+async def list_lines(tx: Tx, *, after: int, limit: int) -> list[Line]:
+    return await REPORT.fetch(tx, REPORT.query(REPORT.c.sequence > after).limit(limit))
+
+
+async def sum_balance_cents(tx: Tx) -> int:
+    line = REPORT.c
+    comes_in = (line.kind == "charge") == (line.status == "succeeded")
+    change = sa.case((comes_in, line.amount_cents - line.fee_cents), else_=-line.amount_cents)
+    return int(await tx.db.scalar(sa.select(sa.func.sum(change))) or 0)
+
+
+async def list_payments(
+    tx: Tx, *, kind: Kind, filters: dict[str, str], after_id: str, limit: int
+) -> list[Payment]:
+    """Oldest first."""
+    payment = PAYMENTS.c
+    query = sa.select(PAYMENTS.sql).filter_by(kind=kind, **filters)
+    query = query.where(payment.id > after_id, payment.status.not_in(UNBOOKED))
+    return await PAYMENTS.fetch(tx, query.order_by(payment.id).limit(limit))
+
+
+async def find_declined_once(tx: Tx, merchant_ids: Collection[str]) -> set[tuple[str, str]]:
+    """The merchants' tokens that have had their one decline, as (merchant, token)."""
+    if not merchant_ids:
+        return set()
+    payment = PAYMENTS.c
+    query = sa.select(payment.merchant_id, payment.token).where(
+        payment.behaviour == constant(DECLINES_ONCE), any_of(payment.merchant_id, merchant_ids)
+    )
+    return {(merchant_id, token) for merchant_id, token in await tx.db.execute(query)}
+
+
+async def find_announced_reference(tx: Tx, order: Order) -> str | None:
+    """The reference of another payment's charge that the platform has been told about."""
+    payment = PAYMENTS.c
+    query = sa.select(payment.reference).where(
+        payment.kind == "charge",
+        payment.payment_id != order.payment_id,
+        payment.status.not_in(("pending", *UNBOOKED)),
+        payment.behaviour.not_in(_NOT_LENDERS),
+        ~sa.exists().where(WEBHOOKS.c.subject_id == payment.id),
+    )
+    query = query.order_by(payment.id).limit(1)
+    own: str | None = await tx.db.scalar(query.where(payment.merchant_id == order.merchant_id))
+    return own or await tx.db.scalar(query)
+
+
+async def is_announced(tx: Tx, payment: Payment) -> bool:
+    return not await WEBHOOKS.select(tx, WEBHOOKS.c.subject_id == payment.id)
+
+
+async def load_controls(tx: Tx) -> Controls:
+    stored = await tx.db.exec_driver_sql("SELECT document FROM controls")
+    return msgspec.json.decode(stored.scalar_one(), type=Controls)
+
+
+async def save_controls(tx: Tx, controls: Controls) -> None:
+    document = msgspec.json.encode(controls).decode()
+    await tx.db.exec_driver_sql("UPDATE controls SET document = $1", (document,))
