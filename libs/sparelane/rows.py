@@ -1,10 +1,10 @@
 """The frozen values that rules work on and tables store."""
 
-from typing import TYPE_CHECKING, dataclass_transform
+from typing import TYPE_CHECKING, Any, cast, dataclass_transform
 
 import msgspec
 
-__all__ = ["Row", "replace"]
+__all__ = ["Row", "fields_of", "replace"]
 
 if TYPE_CHECKING:
     # mypy checks the arguments of `replace` only for dataclasses, which rows behave like.
@@ -23,3 +23,7 @@ else:
 
     class Row(msgspec.Struct, metaclass=_KeywordOnly, frozen=True, array_like=True, gc=False):
         """Like a frozen dataclass, and several times cheaper to build and copy."""
+
+
+def fields_of(row: Row) -> dict[str, Any]:
+    return msgspec.structs.asdict(cast(msgspec.Struct, row))

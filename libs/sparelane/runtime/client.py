@@ -8,9 +8,9 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
+from sparelane.messages import M
 from sparelane.refusal import Refusal, Status
 from sparelane.runtime import contracts, telemetry
-from sparelane.runtime.messages import M
 
 MESSAGE_BYTES_MAX: Final = 32 * 2**20
 TIMEOUT_SECONDS: Final = 20.0

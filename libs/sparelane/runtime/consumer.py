@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple
@@ -18,7 +18,7 @@ from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.tables import Table
 
-Handler = Callable[[Tx, list[Event]], Awaitable[None]]
+Handlers = Mapping[tuple[str, ...], Callable[[Tx, list[Event]], Awaitable[None]]]
 
 BATCH_EVENTS_MAX: Final = 2000
 # Entries beyond this are dropped, and read from the producer when their turn comes.
@@ -72,14 +72,13 @@ class Consumer:
         database: Database,
         client: Client,
         producer: str,
-        types: Collection[str] | None,
-        handle: Handler,
+        handlers: Handlers,
     ) -> None:
         self.producer = producer
         self._database = database
         self._client = client
-        self._types = types
-        self._handle = handle
+        self._handlers = handlers
+        self._wanted = tuple(prefix for prefixes in handlers for prefix in prefixes)
         self._inbox: deque[LogEntry] = deque(maxlen=INBOX_ENTRIES_MAX)
         self._arrived = asyncio.Event()
 
@@ -164,17 +163,21 @@ class Consumer:
         if link != cursor.digest:
             raise LogDiverged(f"event {sequence} of {self.producer} does not follow the last")
 
-        wanted = [each for each in batch if self._types is None or each.event.type in self._types]
+        wanted = [each for each in batch if each.event.type.startswith(self._wanted)]
         if wanted:
             held = {batch[0].event.subject_id} if bad else await self._parked_subjects(tx)
             await self._park(tx, (each for each in wanted if each.event.subject_id in held))
-            if events := [each.event for each in wanted if each.event.subject_id not in held]:
-                await self._handle(tx, events)
+            await self._handle(tx, [e.event for e in wanted if e.event.subject_id not in held])
         sequence, _, entry = batch[-1]
         moved = Cursor(
             producer=self.producer, epoch=entry.epoch, sequence=sequence, digest=entry.digest
         )
         await CURSORS.update(tx, [moved])
+
+    async def _handle(self, tx: Tx, events: list[Event]) -> None:
+        for prefixes, handle in self._handlers.items():
+            if matching := [event for event in events if event.type.startswith(prefixes)]:
+                await handle(tx, matching)
 
     async def _parked_subjects(self, tx: Tx) -> set[str]:
         query = sa.select(PARKED.c.subject_id).where(PARKED.c.producer == self.producer)

@@ -2,23 +2,24 @@
 
 import asyncio
 import hmac
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 import sqlalchemy as sa
 from google.protobuf.message import Message
 
+from sparelane.bills.v1.bills_pb2 import Bill, GetBillRequest
 from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.messages import M
 from sparelane.refusal import Refusal
-from sparelane.runtime import contracts, idempotency, paging, validation
+from sparelane.runtime import contracts, idempotency, reads, validation
 from sparelane.runtime.auth import Authenticator, Caller
 from sparelane.runtime.client import Client
 from sparelane.runtime.clock import Clock, SandboxClock
-from sparelane.runtime.consumer import Consumer, Handler
+from sparelane.runtime.consumer import Consumer, Handlers
 from sparelane.runtime.contracts import Rpc
 from sparelane.runtime.database import Database, Tx
-from sparelane.runtime.messages import M
 from sparelane.runtime.session import Session
 from sparelane.runtime.settings import Settings
 from sparelane.runtime.tables import R, Table
@@ -69,7 +70,7 @@ class Service:
 
         async def serve(caller: Caller, asked: Any) -> Message:
             if paged and asked.cursor:
-                asked = paging.resume(asked)
+                asked = reads.resume(asked)
             if refusal := caller.confine(asked) or validation.check(asked):
                 raise refusal
             return await handle(asked)
@@ -79,6 +80,18 @@ class Service:
     def read(self, request: type[M], handle: Callable[[Tx, M], Awaitable[Message]]) -> None:
         """Serves a call in one transaction."""
         self.answer(request, lambda asked: self.database.transact(lambda tx: handle(tx, asked)))
+
+    def read_of_bill(self, request: type[M], handle: Callable[[Tx, M], Awaitable[Message]]) -> None:
+        """Like `read`, for a list of what belongs to a bill. Only `bills` knows if that exists."""
+
+        async def serve(asked: Any) -> Message:
+            listed: Any = await self.database.transact(lambda tx: handle(tx, asked))
+            if asked.bill_id and not listed.data:
+                bill = GetBillRequest(id=asked.bill_id, merchant_id=asked.merchant_id)
+                await self.client.call(bill, Bill, wait_for_ready=True)
+            return cast(Message, listed)
+
+        self.answer(request, serve)
 
     @overload
     def write(
@@ -109,9 +122,12 @@ class Service:
             many = contracts.find(batch, self.name)
             self.handlers[many] = partial(writer.many, many.response)
 
-    def consume(self, producer: str, types: Collection[str] | None, handle: Handler) -> Consumer:
-        """Hands `handle` each event of those types, or of all, once and in order."""
-        self.consumers.append(Consumer(self.database, self.client, producer, types, handle))
+    def consume(self, producer: str, handlers: Handlers) -> Consumer:
+        """Hands each handler the events whose types begin with one of its prefixes.
+
+        It gets each once, and in order. One subject's events should all go to one handler.
+        """
+        self.consumers.append(Consumer(self.database, self.client, producer, handlers))
         return self.consumers[-1]
 
     @overload

@@ -6,13 +6,13 @@ import sqlalchemy as sa
 
 from sparelane.core.v1 import runtime_pb2 as pb
 from sparelane.core.v1.core_pb2 import LogEntry
+from sparelane.messages import instant
 from sparelane.refusal import Refusal
 from sparelane.runtime import audit, contracts
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.clock import SandboxClock
 from sparelane.runtime.consumer import CURSORS, PARKED
 from sparelane.runtime.database import Tx
-from sparelane.runtime.messages import instant
 from sparelane.runtime.service import Service
 from sparelane.runtime.tail import tail
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
+from sparelane.messages import instant
 from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client
-from sparelane.runtime.messages import instant
 
 Sweep = Sequence[StatusResponse]
 

@@ -32,6 +32,13 @@ def any_of(column: sa.ColumnElement[Any], values: Iterable[object]) -> Condition
     return column == sa.any_(sa.literal(list(values), postgresql.ARRAY(column.type)))
 
 
+def any_pair(
+    first: sa.ColumnElement[Any], second: sa.ColumnElement[Any], pairs: Collection[tuple[str, str]]
+) -> Condition:
+    arrays = (sa.literal([pair[n] for pair in pairs], postgresql.ARRAY(sa.Text)) for n in (0, 1))
+    return sa.tuple_(first, second).in_(sa.select(*map(sa.func.unnest, arrays)))
+
+
 def constant(value: str) -> sa.ColumnElement[str]:
     """Written into the statement, so that PostgreSQL can use a partial index on it."""
     return sa.literal_column(f"'{value}'")
@@ -52,15 +59,15 @@ class Table(Generic[R]):
         # Columns that a timer watches. Writing one wakes that timer.
         self.timers: list[str] = []
         self._rows = list[row]  # type: ignore[valid-type]
-        self._written = [column for column in self.c if not (serial and column.name in key)]
 
         dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
-        names = [f'"{column.name}"' for column in self._written]
-        arrays = (f"${n}::{c.type.compile(dialect)}[]" for n, c in enumerate(self._written, 1))
-        given = f"unnest({', '.join(arrays)}) AS given({', '.join(names)})"
-        changes = ", ".join(f"{n} = given.{n}" for n in names if n.strip('"') not in key)
+        arrays = (f"${n}::{c.type.compile(dialect)}[]" for n, c in enumerate(self.c, 1))
+        given = f"unnest({', '.join(arrays)}) AS given({', '.join(self.c.keys())})"
+        changed = [column.name for column in self.c if column.name not in key]
+        added = ", ".join(changed if serial else self.c.keys())
+        changes = ", ".join(f"{column} = given.{column}" for column in changed)
         same_key = " AND ".join(f"{name}.{column} = given.{column}" for column in key)
-        self._insert = f"INSERT INTO {name} ({', '.join(names)}) SELECT * FROM {given}"
+        self._insert = f"INSERT INTO {name} ({added}) SELECT {added} FROM {given}"
         self._update = f"UPDATE {name} SET {changes} FROM {given} WHERE {same_key}"
 
     async def fetch(self, tx: Tx, query: sa.Executable) -> list[R]:
@@ -94,7 +101,8 @@ class Table(Generic[R]):
 
     async def save(self, tx: Tx, rows: dict[str, R], *, loaded: dict[str, R]) -> None:
         """Writes what differs between `rows` and the same table as it was `loaded`."""
-        await self.update(tx, [rows[key] for key, old in loaded.items() if rows[key] != old])
+        await self.delete(tx, loaded.keys() - rows.keys())
+        await self.update(tx, [row for key, row in rows.items() if loaded.get(key, row) != row])
         await self.insert(tx, [row for key, row in rows.items() if key not in loaded])
 
     async def delete(self, tx: Tx, keys: Collection[object]) -> None:
@@ -106,7 +114,7 @@ class Table(Generic[R]):
         if not rows:
             return
         arrays = []
-        for column in self._written:
+        for column in self.c:
             values = list(map(attrgetter(column.name), rows))
             if isinstance(column.type, postgresql.JSONB):
                 values = [msgspec.json.encode(value).decode() for value in values]

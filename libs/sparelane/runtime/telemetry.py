@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -45,6 +46,13 @@ def current_traceparent(span: trace.Span | None = None) -> str:
     carrier: dict[str, str] = {}
     _propagator.inject(carrier, trace.set_span_in_context(span) if span else None)
     return carrier.get("traceparent", "")
+
+
+def new_trace(name: str) -> str:
+    """For work that no one request caused."""
+    span = _tracer.start_span(name, Context())
+    span.end()
+    return current_traceparent(span)
 
 
 def mark(traceparent: str, name: str, subject_id: str) -> str:

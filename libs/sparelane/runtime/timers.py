@@ -17,7 +17,7 @@ BATCH_SIZE_MAX: Final = 500
 # A wake-up is never needed for correctness, only for speed.
 SLEEP_SECONDS_MAX: Final = 30.0
 _RIVAL_SECONDS: Final = 0.05
-_SET_ASIDE: Final = timedelta(hours=1)
+SET_ASIDE: Final = timedelta(hours=1)
 
 
 class Due(Generic[R]):
@@ -118,7 +118,7 @@ class Timer(Generic[R]):
         key = [getattr(self._drawn[0], name) for name in table.key]
         same = [table.c[name] == value for name, value in zip(table.key, key, strict=True)]
         for row in await table.lock(tx, *same, column <= tx.now):
-            await table.update(tx, [replace(row, **{column.name: tx.now + _SET_ASIDE})])
+            await table.update(tx, [replace(row, **{column.name: tx.now + SET_ASIDE})])
             about = Event(subject_id=getattr(row, "subject_id", str(key[0])))
             detail = f"The timer {self._due.name} keeps failing and is tried hourly. See the log."
             tx.raise_case("TIMER_FAILING", str(key[0]), about, detail, 0)

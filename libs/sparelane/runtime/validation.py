@@ -9,9 +9,9 @@ from typing import Any, Final
 import protovalidate
 from google.protobuf.message import Message
 
+from sparelane.messages import is_date
 from sparelane.refusal import Refusal
 from sparelane.runtime.contracts import batch_field
-from sparelane.runtime.messages import is_date
 
 # The banking calendar knows no other years.
 _DATE: Final = re.compile(r"20\d\d-\d\d-\d\d")

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2
 
 from sparelane.core.v1.core_pb2 import Error
+from sparelane.messages import M
 from sparelane.refusal import Refusal
 from sparelane.runtime import idempotency, telemetry, validation
 from sparelane.runtime.auth import Caller
@@ -16,7 +17,6 @@ from sparelane.runtime.batching import Batcher
 from sparelane.runtime.contracts import Rpc, batch_field
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.idempotency import REMEMBERED, Memory, Result
-from sparelane.runtime.messages import M
 
 
 class Command(NamedTuple, Generic[M]):

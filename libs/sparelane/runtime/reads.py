@@ -1,4 +1,4 @@
-"""Lists: a request's fields are its filters, and the cursor remembers them."""
+"""Reads. A list request's fields are its filters, and the cursor remembers them."""
 
 import base64
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any, Final
 import msgspec
 from google.protobuf.message import DecodeError
 
-from sparelane.refusal import Refusal
+from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Condition, R, Table
 
@@ -31,6 +31,14 @@ def resume(request: Any) -> Any:
         raise _bad_cursor()
     earlier.limit = request.limit or earlier.limit
     return earlier
+
+
+async def get(tx: Tx, table: Table[R], kind: str, wanted: str, merchant_id: str) -> R:
+    """One row by id, if it is that merchant's. An empty `merchant_id` is any merchant."""
+    row = (await table.by_id(tx, [wanted])).get(wanted)
+    if row is None or merchant_id not in ("", getattr(row, table.c.merchant_id.name)):
+        raise not_found(kind, wanted[:200])
+    return row
 
 
 async def page(

@@ -1,0 +1,104 @@
+"""Payments that one transaction has locked, and what it has done to them so far."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Generic, NamedTuple
+
+import sqlalchemy as sa
+
+from sparelane.payments.v1.payments_pb2 import Watch
+from sparelane.provider.payment import Action, Kind, Move, P, unresolved
+from sparelane.provider.store import CALLS, Call
+from sparelane.rows import replace
+from sparelane.runtime.database import Tx
+from sparelane.runtime.tables import Table, any_of
+
+
+class Desk(Generic[P]):
+    def __init__(self, tx: Tx, payments: Iterable[P]) -> None:
+        self.tx = tx
+        self.payments: dict[str, P] = {}
+        self.moves: list[Move[P]] = []
+        self.calls: list[Call] = []
+        self._ids: defaultdict[str, list[str]] = defaultdict(list)
+        for payment in payments:
+            self.put(payment)
+
+    def of(self, subject_id: str) -> list[P]:
+        """All the payments for one piece of money, oldest first."""
+        return [self.payments[each] for each in self._ids[subject_id]]
+
+    def put(self, payment: P) -> None:
+        if payment.id not in self.payments:
+            self._ids[payment.subject_id].append(payment.id)
+        self.payments[payment.id] = payment
+
+    def move(self, payment: P) -> None:
+        """Like `put`, and the owner draws the consequences."""
+        self.moves.append(Move(self.payments[payment.id], payment))
+        self.put(payment)
+
+    def withdraw(self, payment: P, reason: str) -> None:
+        if payment.status != "CREATED":
+            raise AssertionError(f"{payment.id} may have reached the provider")
+        self.move(replace(payment, status="FAILED", code=reason))
+
+    def recall(self, payment: P, reason: str) -> None:
+        """Withdraws a live payment that is not sent, or asks the provider to cancel one that is."""
+        self.put(payment := replace(payment, recalled=True))
+        if payment.status == "CREATED":
+            self.withdraw(payment, reason)
+        else:
+            self.request(payment, "cancel")
+
+    def request(self, payment: P, action: Action, at: datetime | None = None) -> None:
+        """The dispatcher makes the call after this transaction commits."""
+        at = at or self.tx.now
+        self.calls.append(
+            Call(
+                payment_id=payment.id,
+                subject_id=payment.subject_id,
+                merchant_id=payment.merchant_id,
+                action=action,
+                send_at=at if action == "send" else None,
+                ask_at=None if action == "send" else at,
+            )
+        )
+
+
+class Owner(NamedTuple, Generic[P]):
+    """A service's part in the provider call."""
+
+    kind: Kind
+    table: Table[P]
+    # Why each of these payments must not be sent now, by id. It is asked just before each send.
+    objections: Callable[[Desk[P], Sequence[P]], Awaitable[Mapping[str, str]]]
+    # Draws the consequences of the desk's moves.
+    moved: Callable[[Desk[P]], Awaitable[None]]
+
+    @asynccontextmanager
+    async def desk(self, tx: Tx, subject_ids: Iterable[str]) -> AsyncIterator[Desk[P]]:
+        """Locks all the payments of those subjects, and writes what is done to them."""
+        theirs = any_of(self.table.c.subject_id, set(subject_ids))
+        lock = sa.select(self.table.c.id).where(theirs).order_by(self.table.c.id)
+        await tx.db.execute(
+            sa.select(sa.func.count()).select_from(lock.with_for_update().subquery())
+        )
+        # Read afresh: the last holder of a subject's locks may have added a payment to it.
+        desk = Desk(tx, await self.table.select(tx, theirs))
+        loaded = dict(desk.payments)
+        yield desk
+        await self.moved(desk)
+        for payment_id, before in loaded.items():
+            self._tell_reconciler(tx, before, desk.payments[payment_id])
+        await self.table.save(tx, desk.payments, loaded=loaded)
+        await CALLS.insert(tx, desk.calls)
+
+    def _tell_reconciler(self, tx: Tx, before: P, after: P) -> None:
+        if (reason := unresolved(after)) != unresolved(before):
+            watch = Watch(
+                payment_id=after.id, kind=self.kind, reason=reason, amount_cents=after.amount_cents
+            )
+            tx.emit("payment.unresolved" if reason else "payment.resolved", watch, after)

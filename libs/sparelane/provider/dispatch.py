@@ -1,0 +1,217 @@
+"""Makes the calls: commit SUBMITTED, call with no transaction open, store the answer."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import Final, Generic, NamedTuple
+
+import sqlalchemy as sa
+
+from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider import breaker
+from sparelane.provider.adapter import Adapter
+from sparelane.provider.desk import Desk, Owner
+from sparelane.provider.observe import Heard, observe
+from sparelane.provider.payment import Action, P, Payment
+from sparelane.provider.store import BREAKERS, CALLS, Call
+from sparelane.rows import replace
+from sparelane.runtime.batching import Batcher
+from sparelane.runtime.consumer import frozen
+from sparelane.runtime.database import Tx
+from sparelane.runtime.faults import is_transient, log, wait
+from sparelane.runtime.service import Service
+from sparelane.runtime.tables import any_of
+from sparelane.runtime.timers import SET_ASIDE, Due, sleep_seconds
+
+SENDS: Final = Due(CALLS, "send_at")
+QUESTIONS: Final = Due(CALLS, "ask_at")
+BREAKER_RETRY_AT: Final = sa.select(sa.func.max(BREAKERS.c.retry_at)).scalar_subquery()
+# An open breaker holds back every send.
+NEXT_SEND_AT: Final = sa.case(
+    (SENDS.earliest.is_not(None), sa.func.greatest(SENDS.earliest, BREAKER_RETRY_AT))
+)
+
+_SWEEP_SECONDS: Final = 3.0
+
+
+class _Claimed(NamedTuple):
+    call: Call
+    action: Action
+    payment: Payment
+
+
+class _Answer(NamedTuple):
+    call_id: int
+    heard: Heard
+
+
+class Dispatcher(Generic[P]):
+    """Serves SENDS or QUESTIONS, with at most `capacity` calls in flight."""
+
+    def __init__(
+        self, service: Service, owner: Owner[P], adapter: Adapter, due: Due[Call], capacity: int
+    ) -> None:
+        self._service = service
+        self._transact = service.database.transact
+        self._owner = owner
+        self._adapter = adapter
+        self._due = due
+        self._capacity = capacity
+        self._in_flight: dict[int, asyncio.Task[None]] = {}
+        self._has_room = asyncio.Event()
+        self._claiming = asyncio.Lock()
+        self._answers: Batcher[_Answer, str] = Batcher(
+            lambda answers: self._transact(partial(self._store, answers))
+        )
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        sweep_at = loop.time()
+        with self._service.session.listen(self._due.name) as woken:
+            await self._service.session.connected.wait()
+            while True:
+                # Waiting for room makes for fewer and larger claims.
+                while len(self._in_flight) > self._capacity // 2:
+                    await wait(self._has_room, _SWEEP_SECONDS)
+                if loop.time() >= sweep_at:
+                    await self._transact(self._give_up_abandoned)
+                    sweep_at = loop.time() + _SWEEP_SECONDS
+                woken.clear()
+                async with self._claiming:
+                    claimed, seconds = await self._transact(self._claim)
+                    for each in claimed:
+                        self._in_flight[each.call.id] = asyncio.create_task(self._make(each))
+                if seconds:
+                    await wait(woken, min(seconds, _SWEEP_SECONDS))
+
+    async def drain(self) -> None:
+        """Claims no more, and stores the answers in flight, so that a stop leaves none UNKNOWN."""
+        await self._claiming.acquire()
+        await asyncio.gather(*self._in_flight.values())
+
+    async def _claim(self, tx: Tx) -> tuple[list[_Claimed], float]:
+        """The calls to make, and how long there is nothing to do."""
+        sends = self._due is SENDS
+        next_at = await tx.db.scalar(sa.select(NEXT_SEND_AT if sends else self._due.earliest))
+        calls, probing = [], False
+        if next_at and next_at <= tx.now:
+            probing = sends and await tx.db.scalar(sa.select(BREAKER_RETRY_AT)) is not None
+            calls = await self._due.draw(
+                tx, 1 if probing else self._capacity - len(self._in_flight)
+            )
+        if not calls:
+            return [], sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
+
+        if sends:
+            claimed = await self._submit(tx, await _without_frozen(tx, calls))
+        else:
+            payments = await self._owner.table.by_id(tx, (call.payment_id for call in calls))
+            claimed = [_Claimed(call, call.action, payments[call.payment_id]) for call in calls]
+        mine = partial(replace, send_at=None, ask_at=None, claimed_by=self._service.session.replica)
+        await CALLS.update(tx, [mine(each.call) for each in claimed])
+        if probing and claimed:
+            opened = await self._lock_breaker(tx)
+            if opened.retry_at:
+                await BREAKERS.update(tx, [breaker.after_probe(opened, now=tx.now)])
+        return claimed, 0
+
+    async def _submit(self, tx: Tx, calls: Sequence[Call]) -> list[_Claimed]:
+        """The last check of the authority to send, in the transaction that commits SUBMITTED."""
+        claimed, dropped = [], []
+        async with self._owner.desk(tx, (call.subject_id for call in calls)) as desk:
+            payments = [desk.payments[call.payment_id] for call in calls]
+            objections = await self._owner.objections(desk, payments)
+            for call in calls:
+                if action := self._decide(desk, call.payment_id, objections.get(call.payment_id)):
+                    claimed.append(_Claimed(call, action, desk.payments[call.payment_id]))
+                else:
+                    dropped.append(call.id)
+        await CALLS.delete(tx, dropped)
+        return claimed
+
+    def _decide(self, desk: Desk[P], payment_id: str, objection: str | None) -> Action | None:
+        payment, now = desk.payments[payment_id], desk.tx.now
+        if payment.status == "UNKNOWN":
+            key_stands = now - (payment.submitted_at or now) < self._adapter.key_lifetime
+            return "send" if key_stands and not objection else "cancel"
+        if payment.status != "CREATED":
+            return None
+        if objection:
+            desk.withdraw(payment, objection)
+            return None
+        desk.move(replace(payment, status="SUBMITTED", submitted_at=now))
+        return "send"
+
+    async def _make(self, claimed: _Claimed) -> None:
+        call, action, payment = claimed
+        try:
+            seen = await self._adapter.call(action, self._owner.kind, payment)
+            # The answer to a call is about the payment that was asked about, whatever it says.
+            seen.payment_id = payment.id
+            seen.source = "adapter" if action == "send" else "provider_query"
+            await self._keep(_Answer(call.id, Heard(seen, action, payment.doubt)))
+        except Exception:
+            log.exception("the answer about %s is lost", payment.id)
+        finally:
+            del self._in_flight[call.id]
+            self._has_room.set()
+
+    async def _keep(self, answer: _Answer) -> None:
+        """An answer is worth waiting for the database: without it the payment is UNKNOWN."""
+        while True:
+            try:
+                await self._answers.submit(answer)
+            except Exception as error:
+                if not is_transient(error) or self._service.stopping.is_set():
+                    raise
+                await asyncio.sleep(0.5)
+            else:
+                return
+
+    async def _store(self, answers: Sequence[_Answer], tx: Tx) -> list[str]:
+        ended = sa.delete(CALLS.sql).where(any_of(CALLS.c.id, (each.call_id for each in answers)))
+        current = set(await tx.db.scalars(ended.returning(CALLS.c.id)))
+        for call_id, heard in answers:
+            # Its call was given up, or is stored already. A later send may be under way.
+            if call_id not in current and heard.seen.state in ("unavailable", "rejected"):
+                heard.seen.source = "provider_query"
+        verdicts = await observe(tx, self._owner, [heard for _, heard in answers])
+        if said := [heard.seen.state for _, heard in answers if heard.seen.source == "adapter"]:
+            before = await self._lock_breaker(tx)
+            if (after := breaker.after_sends(before, said, now=tx.now)) != before:
+                await BREAKERS.update(tx, [after])
+                tx.woken.add(SENDS.name)
+        return verdicts
+
+    async def _give_up_abandoned(self, tx: Tx) -> None:
+        """A call whose replica has died may have reached the provider. It counts as unanswered."""
+        c = CALLS.c
+        # Only the lock of a replica that has lost its session can be taken.
+        abandoned = sa.case(
+            (c.claimed_by == self._service.session.replica, ~any_of(c.id, self._in_flight)),
+            else_=sa.func.pg_try_advisory_xact_lock(c.claimed_by),
+        )
+        own_lane = (c.action == "send") if self._due is SENDS else (c.action != "send")
+        calls = await CALLS.lock(tx, c.claimed_by.is_not(None), own_lane, abandoned)
+        if calls:
+            lost = partial(
+                Observation, state="no_answer", source="provider_query", code="abandoned"
+            )
+            await self._store(
+                [_Answer(c.id, Heard(lost(payment_id=c.payment_id))) for c in calls], tx
+            )
+
+    async def _lock_breaker(self, tx: Tx) -> breaker.Breaker:
+        name = self._adapter.name
+        if not (found := await BREAKERS.by_id(tx, [name], lock=True)):
+            await BREAKERS.insert(tx, [closed := breaker.Breaker(provider=name)])
+            return closed
+        return found[name]
+
+
+async def _without_frozen(tx: Tx, calls: Sequence[Call]) -> list[Call]:
+    """Puts off the sends that a parked event, such as a recall, might forbid."""
+    held = await frozen(tx)
+    later = [replace(c, send_at=tx.now + SET_ASIDE) for c in calls if c.subject_id in held]
+    await CALLS.update(tx, later)
+    return [call for call in calls if call.subject_id not in held]

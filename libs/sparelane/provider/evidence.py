@@ -1,0 +1,209 @@
+"""What an observation does to a payment. Arrival order and timestamps decide nothing."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Final, Generic, Literal, NamedTuple, get_args
+
+from sparelane.messages import optional_instant
+from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider.payment import LIVE, REFUSED, REVERSED, Action, P, Payment, Status
+from sparelane.rows import replace
+
+Said = Literal[
+    "pending",
+    "succeeded",
+    "declined",
+    "revivable",  # Declined, but the provider could still complete it.
+    "cancelled",  # For good: the key can no longer move money.
+    "returned",
+    "charged_back",
+    "not_found",
+    "rejected",  # This request was invalid, and did nothing.
+    "unavailable",  # This request was turned away, and did nothing.
+    "no_answer",
+    "unrecognised",
+]
+Verdict = Literal["apply", "duplicate", "stale", "verify", "conflict", "mismatch", "unmatched"]
+
+SAID: Final[tuple[Said, ...]] = get_args(Said)
+# These say nothing of what became of the payment.
+SILENT: Final[tuple[Said, ...]] = (
+    "not_found",
+    "rejected",
+    "unavailable",
+    "no_answer",
+    "unrecognised",
+)
+
+
+class Rule(NamedTuple):
+    verdict: Verdict
+    # The statuses that the payment passes through.
+    path: tuple[Status, ...] = ()
+    # If False, a webhook that says so only causes a look-up.
+    webhook_suffices: bool = True
+    case: str = ""
+
+
+def _rules(statuses: Iterable[Status], **rules: Rule) -> dict[tuple[Status, str], Rule]:
+    return {(status, said): rule for status in statuses for said, rule in rules.items()}
+
+
+_STALE: Final = Rule("stale")
+_DUPLICATE: Final = Rule("duplicate")
+_CONFLICT: Final = Rule("conflict", webhook_suffices=False, case="CONFLICTING_EVIDENCE")
+_LOST: Final = Rule("apply", ("UNKNOWN",), webhook_suffices=False)
+
+
+def _late(*path: Status) -> Rule:
+    """The provider moved money after certifying that it had not. The books must follow it."""
+    return Rule("apply", path, webhook_suffices=False, case="LATE_SUCCESS")
+
+
+# A later row overrides an earlier one. An absent pair is stale.
+RULES: Final[Mapping[tuple[Status, str], Rule]] = {
+    **_rules(
+        LIVE,
+        pending=Rule("apply", ("PENDING",)),
+        succeeded=Rule("apply", ("SUCCEEDED",)),
+        returned=Rule("apply", ("SUCCEEDED", "RETURNED")),
+        charged_back=Rule("apply", ("SUCCEEDED", "CHARGED_BACK")),
+        declined=Rule("apply", ("DECLINED",), webhook_suffices=False),
+        cancelled=Rule("apply", ("FAILED",), webhook_suffices=False),
+        # It stays live until the provider confirms that it has cancelled it.
+        revivable=Rule("apply", webhook_suffices=False),
+    ),
+    # Only the answer to a first send can show that nothing was done. An error on a re-send says
+    # nothing of the sends before it, and "not found" never proves failure.
+    **_rules(
+        ["SUBMITTED"],
+        unavailable=Rule("apply", ("CREATED",)),
+        rejected=Rule("apply", ("FAILED",)),
+        no_answer=_LOST,
+        not_found=_LOST,
+        unrecognised=_LOST,
+    ),
+    **_rules(["PENDING"], pending=_DUPLICATE),
+    **_rules(["SUCCEEDED", *REVERSED], declined=_CONFLICT, cancelled=_CONFLICT),
+    **_rules(
+        ["SUCCEEDED"],
+        succeeded=_DUPLICATE,
+        returned=Rule("apply", ("RETURNED",)),
+        charged_back=Rule("apply", ("CHARGED_BACK",)),
+    ),
+    **_rules(["RETURNED"], returned=_DUPLICATE, charged_back=_CONFLICT),
+    **_rules(["CHARGED_BACK"], charged_back=_DUPLICATE, returned=_CONFLICT),
+    **_rules(
+        REFUSED,
+        succeeded=_late("SUCCEEDED"),
+        returned=_late("SUCCEEDED", "RETURNED"),
+        charged_back=_late("SUCCEEDED", "CHARGED_BACK"),
+    ),
+    **_rules(["DECLINED"], declined=_DUPLICATE),
+    **_rules(
+        ["FAILED"],
+        cancelled=_DUPLICATE,
+        declined=Rule("apply", ("DECLINED",), webhook_suffices=False),
+    ),
+}
+
+
+class Finding(NamedTuple, Generic[P]):
+    verdict: Verdict
+    # The payment after each of its moves.
+    moves: tuple[P, ...]
+    # The payment as it is left.
+    payment: P
+    case: str = ""
+    detail: str = ""
+
+
+def weigh(
+    payment: P, seen: Observation, *, reference_holder: str | None, checking: str, now: datetime
+) -> Finding[P]:
+    """`reference_holder` is the payment that already has the observation's reference, if any.
+
+    `checking` is the doubt that stood when this look-up began. An older answer cannot settle it.
+    """
+    said = seen.state
+    moves: tuple[P, ...]
+    # These count only as the answer to the send. From a look-up they leave its outcome open.
+    if seen.source == "provider_query" and said in ("unavailable", "rejected", "revivable"):
+        said = "no_answer"
+    if mismatch := _mismatch(payment, seen, reference_holder):
+        # If this was the answer to the send, the send has no answer that can be used.
+        lost = seen.source == "adapter" and payment.status == "SUBMITTED"
+        moves = (replace(payment, status="UNKNOWN"),) if lost else ()
+        return Finding("mismatch", moves, moves[0] if moves else payment, *mismatch)
+
+    rule = RULES.get((payment.status, said), _STALE)
+    if seen.source == "provider_webhook" and not rule.webhook_suffices:
+        return Finding(
+            "verify", (), payment if payment.status in LIVE else replace(payment, doubt=said)
+        )
+
+    if seen.reference and not payment.provider_reference and rule is not _CONFLICT:
+        payment = replace(payment, provider_reference=seen.reference)
+    settles_doubt = said not in SILENT and seen.source != "provider_webhook"
+    if settles_doubt and payment.doubt in (said, checking):
+        payment = replace(payment, doubt="")
+    moves = ()
+    for status in rule.path:
+        cause = "" if status in (*LIVE, "SUCCEEDED") else seen.code or said
+        payment = replace(
+            payment, status=status, code=cause, decline=payment.decline or seen.decline
+        )
+        if status == "CREATED":
+            payment = replace(payment, submitted_at=None)
+        moves += (payment,)
+
+    verdict = rule.verdict
+    if seen.source == "statement" and said == "succeeded" and not payment.settled_at:
+        eligible_at = optional_instant(seen, "eligible_at") or now
+        payment = replace(
+            payment, settled_at=now, fee_cents=seen.fee_cents, eligible_at=eligible_at
+        )
+        moves, verdict = (*moves, payment), "apply"
+    detail = rule.case and f"The {seen.source} says {said}, against the evidence before it."
+    return Finding(verdict, moves, payment, rule.case, detail)
+
+
+def _mismatch(payment: Payment, seen: Observation, holder: str | None) -> tuple[str, str] | None:
+    """The case's kind and detail. The detail tells nothing of another merchant."""
+    if seen.merchant_id not in ("", payment.merchant_id):
+        return "WRONG_TENANT", f"The {seen.source} names another merchant."
+    if holder not in (None, payment.id):
+        return "REUSED_REFERENCE", f"The {seen.source} gives the reference of another payment."
+    if seen.HasField("amount_cents") and seen.amount_cents != payment.amount_cents:
+        amounts = f"{seen.amount_cents} cents, not {payment.amount_cents}"
+        return "MISMATCH", f"The {seen.source} gives {amounts}."
+    for field, given, own in (
+        ("currency", seen.currency, payment.currency),
+        ("destination", seen.destination, payment.destination),
+        ("payer", seen.payer_id, payment.payer_id),
+        ("provider", seen.provider, payment.provider),
+        ("reference", seen.reference, payment.provider_reference or seen.reference),
+    ):
+        if given not in ("", own):
+            return "MISMATCH", f"The {seen.source} gives another {field}."
+    return None
+
+
+def next_call(
+    payment: Payment, seen: Observation, verdict: Verdict, after: Action | None
+) -> Action | None:
+    """The call that an observation leads to. `after` is the call that it answered, if any."""
+    if verdict == "verify":
+        return "look_up"
+    if verdict == "mismatch":
+        return None
+    if payment.status == "CREATED" and seen.state == "unavailable":
+        return "send"
+    if payment.status not in LIVE or after in (None, "cancel"):
+        return None
+    if seen.state == "revivable" or (seen.state == "pending" and payment.recalled):
+        return "cancel"
+    if seen.state == "not_found" and payment.status == "UNKNOWN":
+        # Under the same key. The dispatcher cancels instead if the key or the authority has lapsed.
+        return "send"
+    return None

@@ -1,0 +1,91 @@
+"""Calls, evidence and the breaker."""
+
+from sparelane.runtime.migrate import run_sql
+
+revision = "provider_1"
+down_revision = None
+depends_on = "runtime_1"
+
+
+def upgrade() -> None:
+    run_sql("""
+    -- Holds no rows. An owner's table begins LIKE this one.
+    CREATE TABLE payment_shape (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        subject_id text NOT NULL,
+        payer_id text NOT NULL,
+        provider text NOT NULL,
+        rail text NOT NULL,
+        destination text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents > 0 OR submitted_at IS NULL),
+        currency text NOT NULL,
+        traceparent text NOT NULL,
+        created_at timestamptz NOT NULL,
+        status text NOT NULL,
+        provider_reference text NOT NULL,
+        code text NOT NULL,
+        decline text NOT NULL,
+        doubt text NOT NULL,
+        recalled boolean NOT NULL,
+        submitted_at timestamptz,
+        settled_at timestamptz,
+        fee_cents bigint NOT NULL,
+        eligible_at timestamptz
+    );
+    CREATE INDEX ON payment_shape (subject_id);
+    CREATE INDEX ON payment_shape (merchant_id, id);
+    CREATE INDEX ON payment_shape (created_at) WHERE status = 'UNKNOWN';
+    CREATE UNIQUE INDEX ON payment_shape (provider_reference, provider)
+        WHERE provider_reference != '';
+
+    CREATE TABLE calls (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        payment_id text NOT NULL,
+        subject_id text NOT NULL,
+        merchant_id text NOT NULL,
+        action text NOT NULL,
+        send_at timestamptz,
+        ask_at timestamptz,
+        claimed_by bigint,
+        CHECK (num_nonnulls(send_at, ask_at, claimed_by) = 1)
+    );
+    CREATE INDEX ON calls (send_at) WHERE send_at IS NOT NULL;
+    CREATE INDEX ON calls (merchant_id, send_at) WHERE send_at IS NOT NULL;
+    CREATE INDEX ON calls (ask_at) WHERE ask_at IS NOT NULL;
+    CREATE INDEX ON calls (claimed_by) WHERE claimed_by IS NOT NULL;
+
+    CREATE TABLE evidence (
+        id bigint GENERATED ALWAYS AS IDENTITY,
+        payment_id text NOT NULL,
+        state text NOT NULL,
+        source text NOT NULL,
+        event_id text NOT NULL,
+        digest text NOT NULL,
+        reference text NOT NULL,
+        code text NOT NULL,
+        amount_cents bigint,
+        effective_at timestamptz,
+        observed_at timestamptz NOT NULL,
+        verdict text NOT NULL,
+        status_before text NOT NULL,
+        status_after text NOT NULL,
+        note text NOT NULL,
+        PRIMARY KEY (payment_id, id)
+    );
+    CALL append_only('evidence');
+
+    CREATE TABLE strays (
+        id text PRIMARY KEY,
+        reference text NOT NULL,
+        observation bytea NOT NULL
+    );
+    CREATE INDEX ON strays (reference);
+
+    CREATE TABLE breakers (
+        provider text PRIMARY KEY,
+        strikes bigint NOT NULL,
+        probes bigint NOT NULL,
+        retry_at timestamptz
+    );
+    """)

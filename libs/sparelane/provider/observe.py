@@ -1,0 +1,144 @@
+"""Stores what a provider says, by any road, together with its consequences."""
+
+from collections.abc import Sequence
+from typing import Generic, NamedTuple
+
+import sqlalchemy as sa
+
+from sparelane.core.v1.core_pb2 import Event
+from sparelane.messages import optional_instant
+from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider import breaker
+from sparelane.provider.desk import Desk, Owner
+from sparelane.provider.evidence import next_call, weigh
+from sparelane.provider.payment import Action, P
+from sparelane.provider.store import EVIDENCE, STRAYS, Evidence, Stray, has_reference
+from sparelane.runtime.database import Tx
+from sparelane.runtime.tables import any_of
+
+
+class Heard(NamedTuple):
+    seen: Observation
+    # The call that it answers, and the doubt that stood when that call began.
+    after: Action | None = None
+    checking: str = ""
+
+
+async def observe(tx: Tx, owner: Owner[P], batch: Sequence[Heard]) -> list[str]:
+    """Gives a verdict for each. An event that comes again gets the verdict that it got first."""
+    references = {heard.seen.reference for heard in batch} - {""}
+    strays = await STRAYS.lock(tx, any_of(STRAYS.c.reference, references))
+    c = owner.table.c
+    referenced = has_reference(owner.table, references)
+    named = any_of(c.id, {heard.seen.payment_id for heard in batch})
+    known = (await tx.db.execute(sa.select(c.id, c.subject_id).where(named | referenced))).all()
+
+    async with owner.desk(tx, (subject_id for _, subject_id in known)) as desk:
+        hearing = _Hearing(desk, await _first_verdicts(tx, batch, [each for each, _ in known]))
+        verdicts = [hearing.hear(heard) for heard in batch]
+        matched = hearing.match_again([*strays, *hearing.strays])
+    await EVIDENCE.insert(tx, hearing.evidence)
+    await STRAYS.insert(tx, hearing.strays, on_conflict="DO NOTHING")
+    await STRAYS.delete(tx, matched)
+    return verdicts
+
+
+async def _first_verdicts(
+    tx: Tx, batch: Sequence[Heard], payment_ids: list[str]
+) -> dict[tuple[str, str, str], str]:
+    if not any(heard.seen.event_id for heard in batch):
+        return {}
+    c = EVIDENCE.c
+    query = sa.select(c.payment_id, c.event_id, c.digest, c.verdict).order_by(c.id.desc())
+    rows = await tx.db.execute(query.where(any_of(c.payment_id, payment_ids), c.event_id != ""))
+    return {(payment_id, event, digest): verdict for payment_id, event, digest, verdict in rows}
+
+
+class _Hearing(Generic[P]):
+    """Folds observations over a desk, so that each sees what the one before it did."""
+
+    def __init__(self, desk: Desk[P], first_verdicts: dict[tuple[str, str, str], str]) -> None:
+        self.evidence: list[Evidence] = []
+        self.strays: list[Stray] = []
+        self._desk = desk
+        self._tx = desk.tx
+        self._first_verdicts = first_verdicts
+        self._holders = {p.provider_reference: p.id for p in desk.payments.values()}
+        self._holders.pop("", None)
+
+    def hear(self, heard: Heard) -> str:
+        seen, desk = heard.seen, self._desk
+        before = desk.payments.get(seen.payment_id or self._holders.get(seen.reference, ""))
+        if before is None:
+            self._keep_stray(seen)
+            return "unmatched"
+        event = (before.id, seen.event_id, seen.digest)
+        if first_verdict := self._first_verdicts.get(event):
+            self._record(seen, "duplicate", before, before)
+            return first_verdict
+
+        holder = self._holders.get(seen.reference)
+        found = weigh(
+            before, seen, reference_holder=holder, checking=heard.checking, now=self._tx.now
+        )
+        for moved in found.moves:
+            desk.move(moved)
+        desk.put(payment := found.payment)
+        if payment.provider_reference:
+            self._holders[payment.provider_reference] = payment.id
+        if seen.event_id:
+            self._first_verdicts[event] = found.verdict
+        if found.case:
+            self._tx.raise_case(found.case, payment.id, payment, found.detail, payment.amount_cents)
+        if action := next_call(payment, seen, found.verdict, heard.after):
+            turned_away = payment.status == "CREATED"
+            desk.request(
+                payment, action, self._tx.now + breaker.FIRST_WAIT if turned_away else None
+            )
+        self._record(seen, found.verdict, before, payment)
+        return found.verdict
+
+    def match_again(self, strays: Sequence[Stray]) -> list[str]:
+        """Hears the strays whose reference is now a payment's, and gives their ids."""
+        matched = []
+        for stray in strays:
+            seen = Observation.FromString(stray.observation)
+            if not seen.payment_id and stray.reference in self._holders:
+                self.hear(Heard(seen))
+                self._tx.clear_case("UNMATCHED_EVENT", stray.id, Event(subject_id=stray.id))
+                matched.append(stray.id)
+        return matched
+
+    def _keep_stray(self, seen: Observation) -> None:
+        # The reconciler keeps a report's unmatched lines itself.
+        if seen.source == "provider_webhook":
+            stray_id = f"{seen.provider}/{seen.event_id}"
+            observation = seen.SerializeToString()
+            self.strays.append(
+                Stray(id=stray_id, reference=seen.reference, observation=observation)
+            )
+            detail = (
+                f"A webhook says {seen.state} of {seen.reference!r}, which is no known payment."
+            )
+            about = Event(subject_id=stray_id)
+            self._tx.raise_case("UNMATCHED_EVENT", stray_id, about, detail, seen.amount_cents)
+
+    def _record(self, seen: Observation, verdict: str, before: P, after: P) -> None:
+        self.evidence.append(
+            Evidence(
+                payment_id=before.id,
+                state=seen.state,
+                source=seen.source,
+                event_id=seen.event_id,
+                digest=seen.digest,
+                reference=seen.reference,
+                code=seen.code,
+                amount_cents=seen.amount_cents if seen.HasField("amount_cents") else None,
+                effective_at=optional_instant(seen, "effective_at"),
+                observed_at=self._tx.now,
+                verdict=verdict,
+                status_before=before.status,
+                status_after=after.status,
+                note=seen.note,
+            )
+        )

@@ -1,0 +1,78 @@
+"""A payment: one instruction to a provider to move money, in or out."""
+
+from datetime import datetime
+from typing import Final, Generic, Literal, NamedTuple, TypeVar
+
+from sparelane.rows import Row
+
+Kind = Literal["charge", "payout"]
+Action = Literal["send", "look_up", "cancel"]
+Status = Literal[
+    "CREATED",
+    "SUBMITTED",
+    "UNKNOWN",
+    "PENDING",
+    "SUCCEEDED",
+    "DECLINED",
+    "FAILED",
+    "RETURNED",
+    "CHARGED_BACK",
+]
+
+# It may yet move money.
+LIVE: Final[tuple[Status, ...]] = ("CREATED", "SUBMITTED", "UNKNOWN", "PENDING")
+# It is certified to have moved none.
+REFUSED: Final[tuple[Status, ...]] = ("DECLINED", "FAILED")
+# It moved money, which then went back.
+REVERSED: Final[tuple[Status, ...]] = ("RETURNED", "CHARGED_BACK")
+
+
+class Payment(Row):
+    """Each owner extends this with fields of its own."""
+
+    # Also the provider's idempotency key, on the first send and on any other.
+    id: str
+    merchant_id: str
+    # Payments with one subject are for the same money, and are locked together.
+    subject_id: str
+    payer_id: str
+    provider: str
+    rail: str
+    # The provider's token for the card or account.
+    destination: str
+    amount_cents: int
+    currency: str
+    traceparent: str
+    created_at: datetime
+    status: Status = "CREATED"
+    provider_reference: str = ""
+    # The cause of a decline, failure or reversal.
+    code: str = ""
+    # Of a decline: hard, soft or authentication.
+    decline: str = ""
+    # What a webhook said against a finished status, until a look-up settles it.
+    doubt: str = ""
+    # The owner no longer wants it.
+    recalled: bool = False
+    submitted_at: datetime | None = None
+    # These come from the provider's report.
+    settled_at: datetime | None = None
+    fee_cents: int = 0
+    eligible_at: datetime | None = None
+
+
+P = TypeVar("P", bound=Payment)
+
+
+class Move(NamedTuple, Generic[P]):
+    """A change of status or, where the status is the same, a settlement."""
+
+    before: P
+    after: P
+
+
+def unresolved(payment: Payment) -> str:
+    """Why the provider has to be asked again. Empty if it need not be."""
+    if payment.status in ("UNKNOWN", "PENDING"):
+        return payment.status
+    return "DOUBTED" if payment.doubt else ""

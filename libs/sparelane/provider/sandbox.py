@@ -1,0 +1,182 @@
+"""The adapter for the sandbox provider."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Final
+
+import aiohttp
+import msgspec
+from pydantic import SecretStr
+from standardwebhooks.webhooks import Webhook, WebhookVerificationError
+
+from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider.adapter import Report
+from sparelane.provider.payment import Action, Kind, Payment
+from sparelane.refusal import Refusal
+from sparelane.runtime.settings import Environment
+
+CALL_TIMEOUT_SECONDS: Final = 30
+_REPORT_LINES: Final = 1000
+_STATUSES: Final = ("pending", "succeeded", "declined", "cancelled", "returned", "charged_back")
+# Any other decline is soft.
+_DECLINES: Final = {
+    "stolen_card": "hard",
+    "account_closed": "hard",
+    "invalid_token": "hard",
+    "authentication_required": "authentication",
+}
+
+
+class ProviderSettings(Environment):
+    provider_url: str
+    provider_key: SecretStr
+    webhook_secret: SecretStr
+
+
+class _Payment(msgspec.Struct):
+    kind: Kind
+    status: str
+    id: str = ""
+    code: str = ""
+    revivable: bool = False
+    payment_id: str = ""
+    merchant_id: str = ""
+    payer_id: str = ""
+    token: str = ""
+    amount_cents: int | None = None
+    currency: str = ""
+    updated_at: datetime | None = None
+
+
+class _Event(msgspec.Struct):
+    data: _Payment
+
+
+class _Line(_Payment, kw_only=True):
+    sequence: int
+    fee_cents: int
+    booked_at: datetime
+
+
+class _Lines(msgspec.Struct):
+    data: list[_Line]
+
+
+class SandboxAdapter:
+    name = "sandbox"
+    key_lifetime = timedelta.max
+
+    def __init__(self) -> None:
+        self._settings = ProviderSettings()
+        self._webhook = Webhook(self._settings.webhook_secret.get_secret_value())
+
+    @cached_property
+    def _http(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            self._settings.provider_url,
+            # The dispatcher bounds the calls. One that is SUBMITTED must not wait in a pool.
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Authorization": f"Bearer {self._settings.provider_key.get_secret_value()}"},
+            timeout=aiohttp.ClientTimeout(total=CALL_TIMEOUT_SECONDS),
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def call(self, action: Action, kind: Kind, payment: Payment) -> Observation:
+        try:
+            async with self._request(action, kind, payment) as response:
+                body = await response.read()
+            if response.status == 200:
+                return self._observation(msgspec.json.decode(body, type=_Payment), body)
+        except aiohttp.ClientConnectorError:
+            return Observation(state="unavailable", code="cannot_connect")
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            return Observation(state="no_answer", code=type(error).__name__)
+        states = {400: "rejected", 404: "not_found" if action == "look_up" else "no_answer"}
+        states |= dict.fromkeys((401, 429, 503), "unavailable")
+        state = states.get(response.status, "no_answer")
+        return Observation(state=state, code=f"http_{response.status}", digest=_digest(body))
+
+    def _request(self, action: Action, kind: Kind, payment: Payment) -> Any:
+        if action == "look_up":
+            return self._http.get(f"/v1/{kind}s/{payment.id}")
+        if action == "cancel":
+            return self._http.post(f"/v1/{kind}s/{payment.id}/cancel")
+        order = {
+            "payment_id": payment.id,
+            "merchant_id": payment.merchant_id,
+            "bill_id": payment.subject_id if kind == "charge" else "",
+            "payer_id": payment.payer_id,
+            "rail": payment.rail,
+            "token": payment.destination,
+            "amount_cents": payment.amount_cents,
+            "currency": payment.currency,
+        }
+        headers = {"Idempotency-Key": payment.id, "Content-Type": "application/json"}
+        return self._http.post(f"/v1/{kind}s", data=msgspec.json.encode(order), headers=headers)
+
+    def read_webhook(
+        self, body: bytes, headers: Mapping[str, str]
+    ) -> list[tuple[Kind, Observation]]:
+        try:
+            self._webhook.verify(body, dict(headers), json_parse=False)
+            payment = msgspec.json.decode(body, type=_Event).data
+        except WebhookVerificationError as error:
+            raise Refusal("UNAUTHENTICATED", "BAD_SIGNATURE", f"Bad signature: {error}.") from None
+        except msgspec.DecodeError as error:
+            raise Refusal("INVALID_ARGUMENT", "INVALID_WEBHOOK", str(error)) from None
+        seen = self._observation(payment, body)
+        seen.source, seen.event_id = "provider_webhook", headers["webhook-id"]
+        return [(payment.kind, seen)]
+
+    async def read_report(self, cursor: str) -> Report:
+        query = {"after": cursor or "0", "limit": str(_REPORT_LINES)}
+        try:
+            async with self._http.get(
+                "/v1/report", params=query, raise_for_status=True
+            ) as response:
+                lines = msgspec.json.decode(await response.read(), type=_Lines).data
+        except (aiohttp.ClientError, TimeoutError) as error:
+            detail = f"The report cannot be read: {type(error).__name__}."
+            raise Refusal("UNAVAILABLE", "PROVIDER_UNAVAILABLE", detail) from None
+        cursor = str(lines[-1].sequence) if lines else cursor
+        return Report(
+            [(line.kind, self._line(line)) for line in lines], cursor, len(lines) < _REPORT_LINES
+        )
+
+    def _line(self, line: _Line) -> Observation:
+        seen = self._observation(line, msgspec.json.encode(line))
+        seen.source, seen.event_id, seen.fee_cents = (
+            "statement",
+            f"line_{line.sequence}",
+            line.fee_cents,
+        )
+        seen.effective_at.FromDatetime(line.booked_at)
+        seen.eligible_at.CopyFrom(seen.effective_at)
+        return seen
+
+    def _observation(self, payment: _Payment, body: bytes) -> Observation:
+        known = payment.status in _STATUSES
+        return Observation(
+            payment_id=payment.payment_id,
+            state="revivable" if payment.revivable else payment.status if known else "unrecognised",
+            provider=self.name,
+            digest=_digest(body),
+            reference=payment.id,
+            code=payment.code or payment.status,
+            decline=_DECLINES.get(payment.code, "soft") if payment.status == "declined" else "",
+            amount_cents=payment.amount_cents,
+            currency=payment.currency,
+            destination=payment.token,
+            payer_id=payment.payer_id,
+            merchant_id=payment.merchant_id,
+            effective_at=payment.updated_at,
+        )
+
+
+def _digest(body: bytes) -> str:
+    return hashlib.sha256(body).hexdigest()

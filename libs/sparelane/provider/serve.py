@@ -1,0 +1,75 @@
+"""Gives a service the whole provider call: dispatch, evidence and look-ups."""
+
+from functools import partial
+from itertools import chain, islice
+from typing import Final
+
+import sqlalchemy as sa
+
+from sparelane.core.v1.core_pb2 import Event
+from sparelane.messages import data_of, to_message
+from sparelane.payments.v1 import payments_pb2 as pb
+from sparelane.provider import dispatch
+from sparelane.provider.adapter import Adapter
+from sparelane.provider.desk import Owner
+from sparelane.provider.observe import Heard, observe
+from sparelane.provider.payment import P, unresolved
+from sparelane.provider.store import CALLS, EVIDENCE
+from sparelane.runtime.batching import Batcher
+from sparelane.runtime.database import Tx
+from sparelane.runtime.reads import page
+from sparelane.runtime.service import Service
+from sparelane.runtime.tables import constant
+
+SENDS_IN_FLIGHT_MAX: Final = 256
+QUESTIONS_IN_FLIGHT_MAX: Final = 64
+
+
+def serve_payments(service: Service, owner: Owner[P], adapter: Adapter) -> None:
+    for due, next_at, capacity in (
+        (dispatch.SENDS, dispatch.NEXT_SEND_AT, SENDS_IN_FLIGHT_MAX),
+        (dispatch.QUESTIONS, dispatch.QUESTIONS.earliest, QUESTIONS_IN_FLIGHT_MAX),
+    ):
+        dispatcher = dispatch.Dispatcher(service, owner, adapter, due, capacity)
+        service.loops[due.name] = dispatcher.run
+        service.next_due[due.name] = next_at
+        service.on_stop.insert(0, dispatcher.drain)
+
+    c = owner.table.c
+    in_flight = sa.select(sa.func.count()).where(CALLS.c.claimed_by.is_not(None))
+    uncertain = sa.select(sa.func.min(c.created_at)).where(c.status == constant("UNKNOWN"))
+    service.figures["calls_in_flight"] = in_flight.scalar_subquery()
+    service.figures["oldest_uncertain_at"] = uncertain.scalar_subquery()
+    service.figures["breaker_retry_at"] = dispatch.BREAKER_RETRY_AT
+    service.history.append(EVIDENCE)
+
+    batcher: Batcher[pb.ObserveRequest, pb.ObserveResponse] = Batcher(
+        lambda requests: service.database.transact(partial(_observe, owner, requests))
+    )
+    service.answer(pb.ObserveRequest, lambda asked: batcher.submit(asked, len(asked.observations)))
+    service.read(pb.ListEvidenceRequest, _list_evidence)
+    service.consume("reconciler", {("look_up.due",): partial(_look_up, owner)})
+
+
+async def _observe(
+    owner: Owner[P], requests: list[pb.ObserveRequest], tx: Tx
+) -> list[pb.ObserveResponse]:
+    observations = chain.from_iterable(request.observations for request in requests)
+    verdicts = iter(await observe(tx, owner, [Heard(seen) for seen in observations]))
+    return [pb.ObserveResponse(verdicts=islice(verdicts, len(r.observations))) for r in requests]
+
+
+async def _list_evidence(tx: Tx, request: pb.ListEvidenceRequest) -> pb.ListEvidenceResponse:
+    rows, cursor = await page(tx, EVIDENCE, request)
+    data = [to_message(pb.Evidence, row) for row in rows]
+    return pb.ListEvidenceResponse(data=data, next_cursor=cursor)
+
+
+async def _look_up(owner: Owner[P], tx: Tx, events: list[Event]) -> None:
+    watches = (data_of(event, pb.Watch) for event in events)
+    wanted = [watch.payment_id for watch in watches if watch.kind == owner.kind]
+    if payments := await owner.table.by_id(tx, wanted):
+        async with owner.desk(tx, (each.subject_id for each in payments.values())) as desk:
+            for payment in map(desk.payments.__getitem__, payments):
+                if unresolved(payment):
+                    desk.request(payment, "look_up")
