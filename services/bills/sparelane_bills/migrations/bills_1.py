@@ -1,0 +1,86 @@
+"""Merchants, customers, bills and their history."""
+
+from sparelane.runtime.migrate import run_sql
+
+revision = "bills_1"
+down_revision = None
+depends_on = "runtime_1"
+
+
+def upgrade() -> None:
+    run_sql("""
+    CREATE TABLE merchants (
+        id text PRIMARY KEY,
+        time_zone text NOT NULL
+    );
+
+    CREATE TABLE customers (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        reference text NOT NULL,
+        name text NOT NULL,
+        email text NOT NULL,
+        created_at timestamptz NOT NULL,
+        UNIQUE (reference, merchant_id)
+    );
+
+    CREATE TABLE bills (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        external_id text NOT NULL,
+        version bigint NOT NULL,
+        customer_id text NOT NULL,
+        customer_reference text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents > 0),
+        currency text NOT NULL,
+        due_date date NOT NULL,
+        description text NOT NULL,
+        wanted_mandate_id text NOT NULL,
+        time_zone text NOT NULL,
+        traceparent text NOT NULL,
+        created_at timestamptz NOT NULL,
+        updated_at timestamptz NOT NULL,
+        state text NOT NULL,
+        reason text NOT NULL,
+        revision bigint NOT NULL,
+        mandate_id text NOT NULL,
+        collected_cents bigint NOT NULL CHECK (collected_cents >= 0),
+        cancelled boolean NOT NULL,
+        cancel_note text NOT NULL,
+        collect_at timestamptz,
+        window_ends_at timestamptz,
+        noticed_at timestamptz,
+        noticed_cents bigint NOT NULL,
+        noticed_date date,
+        noticed_method text NOT NULL,
+        lease_number bigint NOT NULL,
+        lease_version bigint NOT NULL,
+        mandate_changes bigint NOT NULL,
+        lease_at timestamptz,
+        check_at timestamptz,
+        UNIQUE (external_id, merchant_id),
+        CONSTRAINT one_lease_at_a_time CHECK (lease_at IS NULL OR lease_version = 0)
+    );
+    CREATE INDEX ON bills (merchant_id, id);
+    CREATE INDEX ON bills (customer_id);
+    CREATE INDEX ON bills (lease_at) WHERE lease_at IS NOT NULL;
+    CREATE INDEX ON bills (merchant_id, lease_at) WHERE lease_at IS NOT NULL;
+    CREATE INDEX ON bills (check_at) WHERE check_at IS NOT NULL;
+    CREATE INDEX ON bills (merchant_id, check_at) WHERE check_at IS NOT NULL;
+
+    CREATE TABLE bill_history (
+        bill_id text NOT NULL,
+        revision bigint NOT NULL,
+        merchant_id text NOT NULL,
+        type text NOT NULL,
+        version bigint NOT NULL,
+        amount_cents bigint NOT NULL,
+        due_date date NOT NULL,
+        state text NOT NULL,
+        reason text NOT NULL,
+        collected_cents bigint NOT NULL,
+        changed_at timestamptz NOT NULL,
+        PRIMARY KEY (bill_id, revision)
+    );
+    CALL append_only('bill_history');
+    """)
