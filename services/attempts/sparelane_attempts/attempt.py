@@ -1,0 +1,57 @@
+"""An attempt: one try at collecting a bill, under one lease."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from sparelane.provider.payment import Payment
+from sparelane_attempts.mandate import Method
+
+
+class Attempt(Payment):
+    """Its subject is its bill."""
+
+    external_id: str
+    lease_number: int
+    mandate_id: str
+    # Why this method was charged, and under which policy.
+    purpose: str
+    policy_version: str
+    # From the lease.
+    collected_before_cents: int
+    expires_at: datetime
+    # All that the bill owes, as `bills` last told.
+    owed_cents: int
+    # The end of the month whose ceiling it counts against, if the mandate has one.
+    period_ends_at: datetime | None
+    # Declined, or live on a card that has been declined lately.
+    counts_against_card: bool
+    accepted: bool = False
+    ended_at: datetime | None = None
+    # Its place among the bill's attempts that took money, from 1.
+    taken_rank: int = 0
+    excess_cents: int = 0
+
+    @property
+    def bill_id(self) -> str:
+        return self.subject_id
+
+    @property
+    def saved_method(self) -> Method:
+        return Method(rail=self.rail, token=self.destination)
+
+    @property
+    def kept_cents(self) -> int:
+        return self.amount_cents if self.status == "SUCCEEDED" else 0
+
+
+def collected_cents(attempts: Iterable[Attempt]) -> int:
+    return sum(attempt.kept_cents for attempt in attempts)
+
+
+def excess_cents(attempts: Sequence[Attempt]) -> dict[str, int]:
+    """For each of one bill's attempts, oldest first. Money taken last is the first to be excess."""
+    owed, excess = attempts[-1].owed_cents, {}
+    for attempt in sorted(attempts, key=lambda each: each.taken_rank):
+        excess[attempt.id] = max(attempt.kept_cents - owed, 0)
+        owed = max(owed - attempt.kept_cents, 0)
+    return excess

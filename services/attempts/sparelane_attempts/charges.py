@@ -1,0 +1,145 @@
+"""This service's part in the provider call: the last check, and what follows from each move."""
+
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from sparelane.attempts.v1.attempts_pb2 import Answer
+from sparelane.money import dollars
+from sparelane.provider.desk import Desk, Owner
+from sparelane.provider.payment import LIVE, REFUSED, Move
+from sparelane.rows import replace
+from sparelane_attempts import decisions, policy
+from sparelane_attempts.attempt import Attempt, collected_cents, excess_cents
+from sparelane_attempts.policy import OBJECTIONS, POLICY, Facts
+from sparelane_attempts.states import ARRIVALS
+from sparelane_attempts.store import ATTEMPTS, BLOCKED, DECISIONS, BlockedMethod, DecisionRecord
+from sparelane_attempts.views import attempt_message
+
+
+def _others(desk: Desk[Attempt], attempt: Attempt) -> list[Attempt]:
+    return [other for other in desk.of(attempt.bill_id) if other.id != attempt.id]
+
+
+async def _objections(desk: Desk[Attempt], attempts: Sequence[Attempt]) -> Mapping[str, str]:
+    facts, _ = await decisions.load_facts(desk.tx, (a.mandate_id for a in attempts), cards=False)
+    return {
+        a.id: policy.object_to_send(a, facts[a.mandate_id], _others(desk, a), now=desk.tx.now)
+        for a in attempts
+    }
+
+
+async def _moved(desk: Desk[Attempt]) -> None:
+    for move in desk.moves:
+        _keep_count(desk, move)
+    # The ledger hears of an excess with the money itself, so that it is never payable.
+    changed = _assign_excess(desk)
+    facts = await _after_refusals(desk)
+    records: list[DecisionRecord] = []
+    for move in desk.moves:
+        _tell(desk, move, facts, records)
+    for attempt in changed:
+        _tell_excess(desk, attempt)
+    await DECISIONS.insert(desk.tx, records)
+
+
+def _keep_count(desk: Desk[Attempt], move: Move[Attempt]) -> None:
+    attempt, status = desk.payments[move.after.id], move.after.status
+    if status == "PENDING":
+        desk.put(replace(attempt, accepted=True))
+    elif status in REFUSED:
+        declined_card = status == "DECLINED" and attempt.rail == "card"
+        desk.put(replace(attempt, ended_at=desk.tx.now, counts_against_card=declined_card))
+    elif status == "SUCCEEDED" and not attempt.taken_rank:
+        rank = 1 + max(each.taken_rank for each in desk.of(attempt.bill_id))
+        desk.put(replace(attempt, accepted=True, taken_rank=rank, counts_against_card=False))
+
+
+def _assign_excess(desk: Desk[Attempt]) -> list[Attempt]:
+    changed = []
+    for bill_id in dict.fromkeys(a.bill_id for a in desk.payments.values() if a.taken_rank):
+        for attempt_id, cents in excess_cents(desk.of(bill_id)).items():
+            if cents != desk.payments[attempt_id].excess_cents:
+                desk.put(attempt := replace(desk.payments[attempt_id], excess_cents=cents))
+                changed.append(attempt)
+    return changed
+
+
+async def _after_refusals(desk: Desk[Attempt]) -> dict[str, Facts]:
+    """Blocks each method that was declined for good, and loads what the retry policy needs."""
+    refused = [move.after for move in desk.moves if move.after.status in REFUSED]
+    if not refused:
+        return {}
+    blocked = [
+        BlockedMethod(token=a.destination, merchant_id=a.merchant_id, rail=a.rail, attempt_id=a.id)
+        for a in refused
+        if a.decline == "hard"
+    ]
+    await BLOCKED.insert(desk.tx, blocked, on_conflict="DO NOTHING")
+    facts, _ = await decisions.load_facts(desk.tx, (a.mandate_id for a in refused), cards=True)
+    return facts
+
+
+def _tell(
+    desk: Desk[Attempt],
+    move: Move[Attempt],
+    facts: Mapping[str, Facts],
+    records: list[DecisionRecord],
+) -> None:
+    tx, latest = desk.tx, desk.payments[move.after.id]
+    attempt = replace(move.after, accepted=latest.accepted, excess_cents=latest.excess_cents)
+    if attempt.status == move.before.status:
+        tx.emit("attempt.settled", attempt_message(attempt), attempt)
+        return
+    arrival = ARRIVALS[attempt.status]
+    tx.emit(arrival.event, attempt_message(attempt), attempt)
+    if arrival.case:
+        detail = f"{dollars(attempt.amount_cents)} was taken back ({attempt.code})."
+        tx.raise_case(arrival.case, attempt.id, attempt, detail, attempt.amount_cents)
+    ends_lease = move.before.status in LIVE
+    if not arrival.answer or (attempt.status in REFUSED and not ends_lease):
+        return
+
+    kind, reason, retry_at = arrival.answer, _reason_for_payer(attempt), None
+    if attempt.status in REFUSED:
+        known, attempts = facts[attempt.mandate_id], desk.of(attempt.bill_id)
+        objection = "RECALLED" if attempt.recalled else attempt.code
+        if attempt.status == "FAILED" and objection in OBJECTIONS:
+            kind, reason = OBJECTIONS[objection].answer, objection
+            decision = policy.decide_objection(objection, now=tx.now)
+        else:
+            decision = policy.decide_retry(
+                POLICY, known, attempts, expires_at=attempt.expires_at, now=tx.now
+            )
+        retry_at = decision.retry_at
+        step = "result" if attempt.submitted_at else "dispatch"
+        records.append(decisions.record(decision, step, attempt, known, attempts, now=tx.now))
+    answer = Answer(
+        bill_id=attempt.bill_id,
+        lease_number=attempt.lease_number,
+        kind=kind,
+        reason=reason,
+        retry_at=retry_at,
+        collected_cents=collected_cents([attempt, *_others(desk, attempt)]),
+    )
+    tx.emit("lease.answered" if ends_lease else "lease.corrected", answer, attempt)
+
+
+def _reason_for_payer(attempt: Attempt) -> str:
+    """A bill's reason reaches the payer, who must not be told that a card is marked stolen."""
+    general = {"hard": "HARD_DECLINE", "authentication": "AUTHENTICATION_REQUIRED"}
+    declined = attempt.status == "DECLINED"
+    return general.get(attempt.decline if declined else "", attempt.code.upper())
+
+
+def _tell_excess(desk: Desk[Attempt], attempt: Attempt) -> None:
+    desk.tx.emit("attempt.excess_changed", attempt_message(attempt), attempt)
+    if cents := attempt.excess_cents:
+        detail = (
+            f"{dollars(cents)} more was taken than the bill owes. It is held; refund the payer."
+        )
+        desk.tx.raise_case("EXCESS_HELD", attempt.id, attempt, detail, cents)
+    else:
+        desk.tx.clear_case("EXCESS_HELD", attempt.id, attempt)
+
+
+CHARGES: Final = Owner("charge", ATTEMPTS, _objections, _moved)
