@@ -1,0 +1,91 @@
+"""Collections, entries, balances, reservations and allocations."""
+
+from sparelane.runtime.migrate import run_sql
+
+revision = "ledger_1"
+down_revision = None
+depends_on = "runtime_1"
+
+
+def upgrade() -> None:
+    run_sql("""
+    CREATE TABLE collections (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        bill_id text NOT NULL,
+        external_id text NOT NULL,
+        attempt_id text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents > 0),
+        currency text NOT NULL,
+        traceparent text NOT NULL,
+        state text NOT NULL,
+        revision bigint NOT NULL,
+        excess_cents bigint NOT NULL CHECK (excess_cents BETWEEN 0 AND amount_cents),
+        fee_cents bigint NOT NULL,
+        settled boolean NOT NULL,
+        released boolean NOT NULL,
+        eligible_at timestamptz,
+        release_at timestamptz,
+        CONSTRAINT only_settled_money_is_released CHECK (settled OR NOT released)
+    );
+    CREATE INDEX ON collections (merchant_id, id);
+    CREATE INDEX ON collections (bill_id);
+    CREATE INDEX ON collections (release_at) WHERE release_at IS NOT NULL;
+
+    CREATE TABLE entries (
+        posting_id text NOT NULL,
+        account text NOT NULL,
+        merchant_id text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents != 0),
+        currency text NOT NULL,
+        posted_at timestamptz NOT NULL,
+        PRIMARY KEY (posting_id, account)
+    );
+    CALL append_only('entries');
+
+    CREATE FUNCTION refuse_imbalance() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        IF EXISTS (SELECT FROM added GROUP BY posting_id, currency HAVING sum(amount_cents) != 0)
+        THEN
+            RAISE check_violation USING MESSAGE = 'the entries of a posting must sum to zero';
+        END IF;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER balanced AFTER INSERT ON entries REFERENCING NEW TABLE AS added
+        EXECUTE FUNCTION refuse_imbalance();
+
+    CREATE TABLE balances (
+        merchant_id text NOT NULL,
+        account text NOT NULL,
+        balance_cents bigint NOT NULL,
+        PRIMARY KEY (merchant_id, account)
+    ) WITH (fillfactor = 50);
+
+    CREATE TABLE reservations (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents >= 0),
+        currency text NOT NULL,
+        state text NOT NULL
+    );
+
+    CREATE TABLE allocations (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        payout_id text NOT NULL,
+        kind text NOT NULL,
+        merchant_id text NOT NULL,
+        collection_id text NOT NULL,
+        bill_id text NOT NULL,
+        external_id text NOT NULL,
+        gross_cents bigint NOT NULL,
+        fee_cents bigint NOT NULL,
+        currency text NOT NULL
+    );
+    CREATE INDEX ON allocations (merchant_id) WHERE payout_id = '';
+    CREATE INDEX ON allocations (payout_id, id);
+    CREATE INDEX ON allocations (bill_id);
+    CREATE TRIGGER allocated_once BEFORE UPDATE ON allocations FOR EACH ROW
+        WHEN (OLD.payout_id != '') EXECUTE FUNCTION refuse_change();
+    CREATE TRIGGER allocations_are_kept BEFORE DELETE OR TRUNCATE ON allocations
+        EXECUTE FUNCTION refuse_change();
+    """)

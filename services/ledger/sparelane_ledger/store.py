@@ -1,0 +1,116 @@
+"""The tables, and the statements that are more than a look-up by id."""
+
+from collections import defaultdict
+from collections.abc import Collection as Many
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Final
+
+import sqlalchemy as sa
+
+from sparelane.rows import Row
+from sparelane.runtime.database import Tx
+from sparelane.runtime.tables import Table, any_of, constant
+from sparelane_ledger.accounts import Account, Position
+from sparelane_ledger.collection import Collection
+from sparelane_ledger.reservation import Reservation
+
+
+class Entry(Row):
+    posting_id: str
+    account: Account
+    merchant_id: str
+    amount_cents: int
+    currency: str
+    posted_at: datetime
+
+
+class Balance(Row):
+    """Every account is kept by merchant, so that no row is written by all of them."""
+
+    merchant_id: str
+    account: Account
+    balance_cents: int
+
+
+class Allocation(Row):
+    """A change to what is available. Those with no payout sum to the merchant's balance."""
+
+    id: int = 0
+    payout_id: str = ""
+    kind: str
+    merchant_id: str
+    collection_id: str = ""
+    bill_id: str = ""
+    external_id: str = ""
+    gross_cents: int
+    fee_cents: int = 0
+    currency: str
+
+    @property
+    def net_cents(self) -> int:
+        return self.gross_cents - self.fee_cents
+
+
+COLLECTIONS: Final = Table("collections", Collection)
+RESERVATIONS: Final = Table("reservations", Reservation)
+ENTRIES: Final = Table("entries", Entry, key=["posting_id", "account"])
+BALANCES: Final = Table("balances", Balance, key=["merchant_id", "account"])
+ALLOCATIONS: Final = Table("allocations", Allocation, serial=True)
+
+
+async def lock_merchants(tx: Tx, merchant_ids: Iterable[str]) -> None:
+    """One lock per merchant orders all that moves its money. Take it after any row locks."""
+    await tx.db.exec_driver_sql(
+        "SELECT count(pg_advisory_xact_lock(1, key)) FROM"
+        " (SELECT DISTINCT hashtext(unnest($1::text[])) AS key ORDER BY 1) keys",
+        (list(merchant_ids),),
+    )
+
+
+async def add_to_balances(tx: Tx, changes: Many[Balance]) -> None:
+    add = "balance_cents = balances.balance_cents + excluded.balance_cents"
+    await BALANCES.insert(tx, changes, on_conflict=f"(merchant_id, account) DO UPDATE SET {add}")
+
+
+async def read_balances(tx: Tx, merchant_ids: Iterable[str]) -> defaultdict[str, Position]:
+    balances: defaultdict[str, Position] = defaultdict(Position)
+    for row in await BALANCES.select(tx, any_of(BALANCES.c.merchant_id, merchant_ids)):
+        balances[row.merchant_id][row.account] = row.balance_cents
+    return balances
+
+
+async def sum_accounts(tx: Tx, merchant_id: str) -> dict[str, int]:
+    c = BALANCES.c
+    query = (
+        sa.select(c.account, sa.func.sum(c.balance_cents)).group_by(c.account).order_by(c.account)
+    )
+    rows = await tx.db.execute(query.where(c.merchant_id == merchant_id) if merchant_id else query)
+    return {account: int(cents) for account, cents in rows}
+
+
+async def allocate(tx: Tx, reservations: Many[Reservation]) -> dict[str, int]:
+    """Gives each payout all its merchant's unpaid allocations, and says what they come to."""
+    rows = await tx.db.exec_driver_sql(
+        """
+        WITH taken AS (
+            UPDATE allocations SET payout_id = payout.id
+            FROM unnest($1::text[], $2::text[]) payout(id, merchant_id)
+            WHERE allocations.merchant_id = payout.merchant_id AND payout_id = ''
+            RETURNING payout_id, gross_cents - fee_cents AS net_cents
+        )
+        SELECT payout_id, sum(net_cents)::bigint AS net_cents FROM taken GROUP BY payout_id
+        """,
+        ([each.id for each in reservations], [each.merchant_id for each in reservations]),
+    )
+    return {row.payout_id: row.net_cents for row in rows}
+
+
+async def allocate_again(tx: Tx, payout_ids: Many[str]) -> None:
+    """Copies released payouts' allocations for the next payout. Their own record stays."""
+    if not payout_ids:
+        return
+    copied = [column for column in ALLOCATIONS.c if column.name not in ("id", "payout_id")]
+    theirs = sa.select(constant(""), *copied).where(any_of(ALLOCATIONS.c.payout_id, payout_ids))
+    names = ["payout_id", *(column.name for column in copied)]
+    await tx.db.execute(sa.insert(ALLOCATIONS.sql).from_select(names, theirs.order_by("id")))
