@@ -1,0 +1,35 @@
+from functools import partial
+
+from sparelane.provider.connect import connect_provider
+from sparelane.reconciler.v1 import reconciler_pb2 as pb
+from sparelane.runtime.service import Service
+from sparelane_reconciler import cases, report, timelines, watches
+from sparelane_reconciler.store import CHAPTERS, LINES, READERS, WATCHES
+from sparelane_reconciler.tracing import Tracer
+
+
+def build(service: Service) -> None:
+    service.history += [CHAPTERS, LINES]
+
+    # Its own log too: it raises cases as the others do, and they belong in timelines.
+    for producer in "gateway", "bills", "attempts", "ledger", "payouts", "notifier", "reconciler":
+        service.consume(
+            producer,
+            {
+                ("",): partial(timelines.keep_events, producer),
+                ("payment.unresolved", "payment.resolved"): watches.note_payments,
+                ("case.raised", "case.cleared"): cases.note_concerns,
+            },
+        )
+    service.timer(WATCHES, "check_at", watches.ask_for_look_ups)
+
+    adapter = connect_provider(service)
+    start_reading = partial(report.start_reading, adapter.name)
+    service.on_start.append(partial(service.database.transact, start_reading))
+    read_page = partial(report.read_page, adapter, service.client)
+    service.timer(READERS, "read_at", report.store_page, prepare=read_page)
+
+    tracer = Tracer(service.database, service.client)
+    service.answer(pb.GetTimelineRequest, tracer.get_timeline)
+    service.answer(pb.TraceRequest, tracer.trace)
+    service.read(pb.ListCasesRequest, cases.list_cases)

@@ -1,0 +1,71 @@
+"""The tables."""
+
+from datetime import datetime
+from typing import Final, Literal
+
+from sparelane.rows import Row
+from sparelane.runtime.tables import Table
+
+
+class Watch(Row):
+    """A payment that has to be looked up until it is resolved."""
+
+    payment_id: str
+    kind: str
+    reason: str
+    amount_cents: int
+    merchant_id: str
+    subject_id: str
+    traceparent: str
+    checks: int
+    check_at: datetime
+
+
+class Case(Row):
+    id: str
+    kind: str
+    about_id: str
+    merchant_id: str
+    subject_id: str
+    traceparent: str
+    owner: str
+    detail: str
+    amount_cents: int
+    opened_at: datetime
+    state: Literal["OPEN", "RESOLVED"] = "OPEN"
+    resolved_at: datetime | None = None
+
+
+class Chapter(Row):
+    """The events of one subject that came in one batch. One row for them all is cheaper."""
+
+    id: int = 0
+    subject_id: str
+    service: str
+    events: bytes
+
+
+class ReportReader(Row):
+    provider: str
+    cursor: str
+    read_at: datetime
+
+
+class ReportLine(Row):
+    id: str
+    kind: str
+    state: str
+    payment_id: str
+    reference: str
+    amount_cents: int
+    fee_cents: int
+    currency: str
+    verdict: str
+    read_at: datetime
+
+
+WATCHES: Final = Table("watches", Watch, key=["payment_id"])
+CASES: Final = Table("cases", Case)
+CHAPTERS: Final = Table("timeline", Chapter, serial=True)
+READERS: Final = Table("report_readers", ReportReader, key=["provider"])
+LINES: Final = Table("report_lines", ReportLine)

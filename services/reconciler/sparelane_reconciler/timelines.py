@@ -1,0 +1,70 @@
+"""Keeps every service's events by subject, and tells each subject's story from them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, Final
+
+from google.protobuf import descriptor_pool, message_factory
+
+from sparelane.core.v1.core_pb2 import Event, Events
+from sparelane.reconciler.v1.reconciler_pb2 import Timeline
+from sparelane.runtime import telemetry
+from sparelane.runtime.database import Tx
+from sparelane.runtime.tables import any_of
+from sparelane_reconciler.store import CHAPTERS, Chapter
+
+# Requests between services, whose effects have events of their own.
+_UNTOLD: Final = ("case.raised", "case.cleared", "payment.")
+
+
+async def keep_events(service: str, tx: Tx, events: list[Event]) -> None:
+    by_subject = defaultdict(list)
+    for event in events:
+        by_subject[event.subject_id].append(event)
+    chapters = [
+        Chapter(
+            subject_id=subject_id, service=service, events=Events(events=own).SerializeToString()
+        )
+        for subject_id, own in by_subject.items()
+    ]
+    await CHAPTERS.insert(tx, chapters)
+
+
+async def read_story(tx: Tx, subject_ids: Collection[str]) -> list[Timeline.Entry]:
+    chapters = await CHAPTERS.select(tx, any_of(CHAPTERS.c.subject_id, subject_ids))
+    told = [
+        (chapter.service, event)
+        for chapter in chapters
+        for event in Events.FromString(chapter.events).events
+        if not event.type.startswith(_UNTOLD)
+    ]
+    told.sort(key=lambda each: (each[1].occurred_at.ToNanoseconds(), each[1].recorded_micros))
+    return [_entry(service, event) for service, event in told]
+
+
+def _entry(service: str, event: Event) -> Timeline.Entry:
+    """Events' data agree on their field names, so a new type of event needs no code here."""
+    data = _fields(event)
+    return Timeline.Entry(
+        type=event.type,
+        occurred_at=event.occurred_at,
+        service=service,
+        about_id=data.get("id") or data.get("payment_id") or event.subject_id,
+        state=data.get("state", ""),
+        reason=data.get("reason") or data.get("kind", ""),
+        amount_cents=data.get("amount_cents"),
+        trace_id=telemetry.trace_id(event.traceparent),
+    )
+
+
+def _fields(event: Event) -> dict[str, Any]:
+    try:
+        descriptor = descriptor_pool.Default().FindMessageTypeByName(event.data.TypeName())
+    except KeyError:
+        return {}  # From a newer release.
+    data = message_factory.GetMessageClass(descriptor).FromString(event.data.value)
+    fields = {}
+    for field, value in data.ListFields():
+        known = field.enum_type.values_by_number.get(value) if field.enum_type else None
+        fields[field.name] = known.name if known else "" if field.enum_type else value
+    return fields
