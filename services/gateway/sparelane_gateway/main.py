@@ -1,0 +1,48 @@
+from functools import cache, partial
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from sparelane.gateway.v1 import gateway_pb2 as pb
+from sparelane.provider.connect import connect_provider
+from sparelane.refusal import Refusal
+from sparelane.runtime.http import serve_http
+from sparelane.runtime.service import Service
+from sparelane_gateway import merchants, openapi, pages, problems, rest
+from sparelane_gateway.clock import ClockKeeper
+from sparelane_gateway.webhooks import Webhooks
+
+
+def build(service: Service) -> None:
+    # The sandbox provider pays to any account named by a token that succeeds.
+    payout_account = "ok" if service.settings.sandbox else ""
+    service.write(pb.CreateMerchantRequest, partial(merchants.create_merchants, payout_account))
+    service.read(pb.GetMerchantRequest, merchants.get_merchant)
+    service.read(pb.AuthenticateRequest, merchants.authenticate)
+    if service.settings.sandbox:
+        keeper = ClockKeeper(service)
+        service.answer(pb.AdvanceClockRequest, keeper.advance)
+        service.answer(pb.GetClockRequest, keeper.read)
+    serve_http(service, _app(service))
+
+
+def _app(service: Service) -> Starlette:
+    handlers = dict.fromkeys((Refusal, HTTPException, Exception), problems.respond)
+    app = Starlette(exception_handlers=handlers)
+    webhooks = Webhooks(connect_provider(service), service.client)
+    app.add_route(webhooks.path, webhooks.serve, ["POST"])
+    routes = list(rest.routes(service))
+    for route in routes:
+        app.add_route(route.path, route.serve, [route.method])
+    app.add_route("/pay/{token}", partial(pages.show_bill, service.client))
+
+    document = cache(lambda: msgspec.json.encode(openapi.describe(routes)))
+
+    async def schema(request: Request) -> Response:
+        return Response(document(), media_type="application/json")
+
+    app.add_route("/openapi.json", schema)
+    return app

@@ -1,0 +1,117 @@
+"""A REST route for each RPC that has a `google.api.http` option."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Final
+
+import msgspec
+from google.api import annotations_pb2
+from pydantic import TypeAdapter, ValidationError
+from starlette.requests import Request
+from starlette.responses import Response
+
+from sparelane.refusal import Refusal
+from sparelane.runtime import telemetry
+from sparelane.runtime.auth import bearer_key
+from sparelane.runtime.client import TIMEOUT_SECONDS
+from sparelane.runtime.contracts import RPCS, Rpc, batch_field
+from sparelane.runtime.service import Service
+from sparelane.runtime.validation import invalid
+from sparelane_gateway import shapes
+from sparelane_gateway.bodies import read_body
+from sparelane_gateway.problems import HttpRefusal, problem_of
+
+SANDBOX_PATHS: Final = "/v1/sandbox/"
+# The clock answers only when all that fell due is done.
+_SANDBOX_TIMEOUT_SECONDS: Final = 3600.0
+
+
+class Route:
+    """Translates, and forwards the caller's own key: the service decides what that may do."""
+
+    def __init__(self, service: Service, rpc: Rpc, method: str, path: str) -> None:
+        self.rpc = rpc
+        self.method = method
+        self.path = path
+        self.path_fields = tuple(re.findall(r"{(\w+)}", path))
+        self.input = TypeAdapter(shapes.request_shape(rpc.request.DESCRIPTOR, self.path_fields))
+        self._service = service
+        self._items = batch_field(rpc.request)
+        self._write = shapes.writer(rpc.response.DESCRIPTOR)
+        self._timeout = (
+            _SANDBOX_TIMEOUT_SECONDS if path.startswith(SANDBOX_PATHS) else TIMEOUT_SECONDS
+        )
+
+    async def serve(self, request: Request) -> Response:
+        with telemetry.serving(f"{self.method} {self.path}", request.headers):
+            key = bearer_key(request.headers.get("authorization", ""))
+            await self._service.authenticator.admit(key, self.rpc.roles)
+            fields, bad_rows = await self._read(request)
+            answer = await self._service.client.call(
+                self.rpc.request(**fields, **request.path_params),
+                self.rpc.response,
+                to=self.rpc.owner,
+                key=key,
+                timeout_seconds=self._timeout,
+                wait_for_ready=True,
+            )
+        content = self._write(answer)
+        for index, refusal in bad_rows.items():
+            content["results"][index] = {"error": problem_of(refusal) | {"row": index + 1}}
+        return Response(msgspec.json.encode(content), media_type="application/json")
+
+    async def _read(self, request: Request) -> tuple[dict[str, Any], dict[int, Refusal]]:
+        bad_rows: dict[int, Refusal] = {}
+        if self.method == "GET":
+            try:
+                return self.input.validate_python(dict(request.query_params)), bad_rows
+            except ValidationError as error:
+                raise invalid(
+                    [_cause(each["loc"], each["msg"]) for each in error.errors()]
+                ) from None
+        body = await read_body(request) or b"{}"
+        try:
+            fields = self.input.validate_json(body, strict=True)
+        except ValidationError as error:
+            fields, bad_rows = self._without_bad_rows(body, error)
+        # The draft standard quotes the key. Most clients do not.
+        fields_key = request.headers.get("idempotency-key", "").strip('"')
+        if fields_key and "idempotency_key" in self.rpc.request.DESCRIPTOR.fields_by_name:
+            fields["idempotency_key"] = fields_key
+        return fields, bad_rows
+
+    def _without_bad_rows(
+        self, body: bytes, error: ValidationError
+    ) -> tuple[dict[str, Any], dict[int, Refusal]]:
+        """Puts an empty item, which the service refuses, in the place of each unreadable one."""
+        causes: dict[int, list[str]] = {}
+        for each in error.errors():
+            place = each["loc"]
+            if each["type"] == "json_invalid":
+                raise HttpRefusal(400, "INVALID_JSON", each["msg"])
+            if len(place) < 2 or place[0] != self._items:
+                raise invalid([_cause(e["loc"], e["msg"]) for e in error.errors()])
+            causes.setdefault(int(place[1]), []).append(_cause(place[2:], each["msg"]))
+        rows = msgspec.json.decode(body, type=dict[str, list[msgspec.Raw]])[str(self._items)]
+        item = self.rpc.request.DESCRIPTOR.fields_by_name[str(self._items)].message_type
+        reader = TypeAdapter(shapes.request_shape(item))
+        items: list[object] = [
+            {} if index in causes else reader.validate_json(bytes(row), strict=True)
+            for index, row in enumerate(rows)
+        ]
+        return {str(self._items): items}, {index: invalid(why) for index, why in causes.items()}
+
+
+def _cause(place: tuple[int | str, ...], message: str) -> str:
+    return f"{'.'.join(map(str, place))[:200] or 'body'}: {message}"
+
+
+def routes(service: Service) -> Iterator[Route]:
+    for rpc in RPCS:
+        options: Any = rpc.descriptor.GetOptions()
+        rule = options.Extensions[annotations_pb2.http]
+        for binding in rule, *rule.additional_bindings:
+            if verb := binding.WhichOneof("pattern"):
+                path = getattr(binding, verb)
+                if service.settings.sandbox or not path.startswith(SANDBOX_PATHS):
+                    yield Route(service, rpc, verb.upper(), path)
