@@ -1,0 +1,146 @@
+"""A running stack as its users see it: the public API, the clock and the provider's own books."""
+
+import itertools
+import tempfile
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import httpx
+from servers import fresh_servers
+
+from sparelane.calendar import SYDNEY
+from sparelane_cli.audit import audit
+from sparelane_cli.stack.stack import run_stack
+
+# A Monday, 11:00 in Sydney.
+START = datetime.fromisoformat("2027-02-01T00:00:00Z")
+CONSENT = {"accepted_at": "2027-01-01T00:00:00Z", "evidence": "Signed form 1"}
+
+_numbers = itertools.count(1)
+
+
+class Caller:
+    """The holder of one key."""
+
+    def __init__(self, world, key):
+        self.world = world
+        self.key = key
+
+    async def send(self, method, path, *, headers=None, **options):
+        headers = {"Authorization": f"Bearer {self.key}", **(headers or {})}
+        return await self.world.http.request(method, path, headers=headers, **options)
+
+    async def get(self, path, **query):
+        return _accepted(await self.send("GET", path, params=query))
+
+    async def post(self, path, **body):
+        return _accepted(await self.send("POST", path, json=body))
+
+    async def list(self, path, **query):
+        page = await self.get(path, limit=1000, **query)
+        rows = page["data"]
+        while page["next_cursor"]:
+            page = await self.get(path, cursor=page["next_cursor"])
+            rows += page["data"]
+        return rows
+
+
+class Merchant(Caller):
+    def __init__(self, world, created):
+        super().__init__(world, created["api_key"])
+        self.id = created["id"]
+
+    async def customer(self):
+        reference = f"customer-{next(_numbers)}"
+        await self.post("/v1/customers", reference=reference, name="Test payer")
+        return reference
+
+    async def mandate(self, customer, *tokens, rail="card", **terms):
+        """A token with no suffix gets one of its own, so that no two tests share a card."""
+        methods = [
+            {"rail": rail, "token": token if ":" in token else f"{token}:{next(_numbers)}"}
+            for token in tokens
+        ]
+        terms = {"max_amount_cents": 100_000, "methods": methods, "consent": CONSENT, **terms}
+        return await self.post("/v1/mandates", customer_reference=customer, **terms)
+
+    def terms(self, customer, **terms):
+        """The body of a bill for $100 that is due in ten days."""
+        return {
+            "external_id": f"invoice-{next(_numbers)}",
+            "customer_reference": customer,
+            "amount_cents": 10_000,
+            "due_date": str(self.world.today + timedelta(days=10)),
+            **terms,
+        }
+
+    async def bill(self, *tokens, rail="card", **terms):
+        """A bill for a new customer, whose mandate has those methods."""
+        customer = await self.customer()
+        await self.mandate(customer, *tokens, rail=rail)
+        return await self.post("/v1/bills", **self.terms(customer, **terms))
+
+    async def refresh(self, bill):
+        return await self.get(f"/v1/bills/{bill['id']}")
+
+    async def attempts(self, bill):
+        return await self.list(f"/v1/bills/{bill['id']}/attempts")
+
+    async def open_cases(self, bill):
+        return {c["kind"] for c in await self.list("/v1/cases", bill_id=bill["id"], state="OPEN")}
+
+
+class World:
+    def __init__(self, stack, http):
+        self.stack = stack
+        self.http = http
+        self.operator = Caller(self, stack.ready.operator_key)
+        self.now = START
+
+    @property
+    def today(self):
+        return self.now.astimezone(SYDNEY).date()
+
+    async def merchant(self, **settings):
+        return Merchant(self, await self.operator.post("/v1/merchants", name="Water", **settings))
+
+    async def advance(self, to=None, **by):
+        """Moves the clock to a time or by a span, and waits for rest. With neither, only waits."""
+        self.now = datetime.fromisoformat(to) if to else self.now + timedelta(**by)
+        await self.operator.post("/v1/sandbox/clock", to=self.now.isoformat())
+
+    async def books(self, kind, **filters):
+        """What the provider itself says happened: `charges` or `payouts`."""
+        url = f"{self.stack.ready.sandbox}/books/{kind}"
+        return _accepted(await self.http.get(url, params=filters))["data"]
+
+    async def charges(self, bill):
+        return [
+            (c["status"], c["amount_cents"])
+            for c in await self.books("charges", bill_id=bill["id"])
+        ]
+
+    async def control(self, **controls):
+        _accepted(await self.http.post(f"{self.stack.ready.sandbox}/controls", json=controls))
+
+    async def violations(self):
+        return await audit(self.stack.ready)
+
+
+def _accepted(response):
+    assert response.is_success, f"{response.status_code}: {response.text}"
+    return response.json()
+
+
+@asynccontextmanager
+async def run_world(*, replicas=1, own_servers=False):
+    """With `own_servers`, the stack runs PostgreSQL and NATS itself, so a test can kill them."""
+    async with AsyncExitStack() as exits:
+        data = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
+        servers = None if own_servers else await exits.enter_async_context(fresh_servers())
+        stack = await exits.enter_async_context(
+            run_stack(data, clock=START, replicas=replicas, servers=servers)
+        )
+        http = httpx.AsyncClient(base_url=stack.ready.gateway, timeout=120, trust_env=False)
+        yield World(stack, await exits.enter_async_context(http))
