@@ -74,10 +74,11 @@ class Dispatcher(Generic[P]):
                 while len(self._in_flight) > self._capacity // 2:
                     await wait(self._has_room, _SWEEP_SECONDS)
                 if loop.time() >= sweep_at:
-                    await self._transact(self._give_up_abandoned)
+                    await self._give_up_abandoned()
                     sweep_at = loop.time() + _SWEEP_SECONDS
                 woken.clear()
-                async with self._claiming:
+                seconds = 0.0
+                async with self._claiming, self._due.isolating(self._service.database):
                     claimed, seconds = await self._transact(self._claim)
                     for each in claimed:
                         self._in_flight[each.call.id] = asyncio.create_task(self._make(each))
@@ -151,7 +152,7 @@ class Dispatcher(Generic[P]):
             seen.source = "adapter" if action == "send" else "provider_query"
             await self._keep(_Answer(call.id, Heard(seen, action, payment.doubt)))
         except Exception:
-            log.exception("the answer about %s is lost", payment.id)
+            log.exception("the call about %s failed", payment.id)
         finally:
             del self._in_flight[call.id]
             self._has_room.set()
@@ -161,12 +162,12 @@ class Dispatcher(Generic[P]):
         while True:
             try:
                 await self._answers.submit(answer)
+                return
             except Exception as error:
                 if not is_transient(error) or self._service.stopping.is_set():
-                    raise
-                await asyncio.sleep(0.5)
-            else:
-                return
+                    log.exception("the answer about %s is lost", answer.heard.seen.payment_id)
+                    return
+            await asyncio.sleep(0.5)
 
     async def _store(self, answers: Sequence[_Answer], tx: Tx) -> list[str]:
         ended = sa.delete(CALLS.sql).where(any_of(CALLS.c.id, (each.call_id for each in answers)))
@@ -183,7 +184,7 @@ class Dispatcher(Generic[P]):
                 tx.woken.add(SENDS.name)
         return verdicts
 
-    async def _give_up_abandoned(self, tx: Tx) -> None:
+    async def _give_up_abandoned(self) -> None:
         """A call whose replica has died may have reached the provider. It counts as unanswered."""
         c = CALLS.c
         # Only the lock of a replica that has lost its session can be taken.
@@ -192,14 +193,11 @@ class Dispatcher(Generic[P]):
             else_=sa.func.pg_try_advisory_xact_lock(c.claimed_by),
         )
         own_lane = (c.action == "send") if self._due is SENDS else (c.action != "send")
-        calls = await CALLS.lock(tx, c.claimed_by.is_not(None), own_lane, abandoned)
-        if calls:
-            lost = partial(
-                Observation, state="no_answer", source="provider_query", code="abandoned"
-            )
-            await self._store(
-                [_Answer(c.id, Heard(lost(payment_id=c.payment_id))) for c in calls], tx
-            )
+        where = (c.claimed_by.is_not(None), own_lane, abandoned)
+        lost = partial(Observation, state="no_answer", source="provider_query", code="abandoned")
+        calls = await self._transact(lambda tx: CALLS.select(tx, *where))
+        answers = [_Answer(call.id, Heard(lost(payment_id=call.payment_id))) for call in calls]
+        await asyncio.gather(*map(self._keep, answers))
 
     async def _lock_breaker(self, tx: Tx) -> breaker.Breaker:
         name = self._adapter.name

@@ -71,7 +71,7 @@ RULES: Final[Mapping[tuple[Status, str], Rule]] = {
         declined=Rule("apply", ("DECLINED",), webhook_suffices=False),
         cancelled=Rule("apply", ("FAILED",), webhook_suffices=False),
         # It stays live until the provider confirms that it has cancelled it.
-        revivable=Rule("apply", webhook_suffices=False),
+        revivable=Rule("apply"),
     ),
     # Only the answer to a first send can show that nothing was done. An error on a re-send says
     # nothing of the sends before it, and "not found" never proves failure.
@@ -127,8 +127,8 @@ def weigh(
     """
     said = seen.state
     moves: tuple[P, ...]
-    # These count only as the answer to the send. From a look-up they leave its outcome open.
-    if seen.source == "provider_query" and said in ("unavailable", "rejected", "revivable"):
+    # These count only as the answer to the send. By any other road they leave the outcome open.
+    if seen.source != "adapter" and said in ("unavailable", "rejected", "revivable"):
         said = "no_answer"
     if mismatch := _mismatch(payment, seen, reference_holder):
         # If this was the answer to the send, the send has no answer that can be used.
@@ -193,14 +193,19 @@ def next_call(
     payment: Payment, seen: Observation, verdict: Verdict, after: Action | None
 ) -> Action | None:
     """The call that an observation leads to. `after` is the call that it answered, if any."""
-    if verdict == "verify":
+    if verdict == "verify" or (verdict == "conflict" and seen.source != "provider_query"):
         return "look_up"
+    if seen.source == "operator" and payment.status == "FAILED":
+        # The operator's word does not stop a request that is still on its way.
+        return "cancel"
     if verdict == "mismatch":
         return None
     if payment.status == "CREATED" and seen.state == "unavailable":
         return "send"
-    if payment.status not in LIVE or after in (None, "cancel"):
+    if payment.status not in LIVE or after == "cancel":
         return None
+    if seen.state == "revivable" and after is None:
+        return "look_up"
     if seen.state == "revivable" or (seen.state == "pending" and payment.recalled):
         return "cancel"
     if seen.state == "not_found" and payment.status == "UNKNOWN":

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -12,6 +12,7 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Condition, R, Table
 
 DEFAULT_LIMIT: Final = 100
+_SERIAL: Final = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _PAGING: Final = ("limit", "cursor")
 
 
@@ -56,7 +57,8 @@ async def page(
             where.append(table.c[field.name] == value)
     if request.cursor:
         try:
-            where.append(key > msgspec.convert(request.cursor, key.type.python_type, strict=False))
+            kind = _SERIAL if key.type.python_type is int else str
+            where.append(key > msgspec.convert(request.cursor, kind, strict=False))
         except msgspec.ValidationError:
             raise _bad_cursor() from None
     limit = request.limit or DEFAULT_LIMIT

@@ -57,7 +57,7 @@ class Table(Generic[R]):
         self.sql = sa.Table(name, sa.MetaData(), *map(_column, fields))
         self.c = self.sql.c
         # Columns that a timer watches. Writing one wakes that timer.
-        self.timers: list[str] = []
+        self.timers: set[str] = set()
         self._rows = list[row]  # type: ignore[valid-type]
 
         dialect = postgresql.dialect()  # type: ignore[no-untyped-call]

@@ -1,6 +1,7 @@
 """Work that falls due: a timer is a column that holds when to act on its row."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from typing import Any, Final, Generic
 
@@ -11,13 +12,13 @@ from sparelane.rows import replace
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.session import Session
-from sparelane.runtime.tables import Condition, R, Table
+from sparelane.runtime.tables import R, Table
 
 BATCH_SIZE_MAX: Final = 500
-# A wake-up is never needed for correctness, only for speed.
+# A lost wake-up delays work by this much at most.
 SLEEP_SECONDS_MAX: Final = 30.0
-_RIVAL_SECONDS: Final = 0.05
 SET_ASIDE: Final = timedelta(hours=1)
+_RIVAL_SECONDS: Final = 0.05
 
 
 class Due(Generic[R]):
@@ -29,23 +30,52 @@ class Due(Generic[R]):
         self.name = f"{table.name}.{column}"
         self.earliest: sa.ColumnElement[Any] = sa.select(sa.func.min(self.column)).scalar_subquery()
         self._last_merchant = ""
-        table.timers.append(column)
+        self._limit = BATCH_SIZE_MAX
+        self._drawn: list[R] = []
+        table.timers.add(column)
 
-    async def draw(self, tx: Tx, limit: int, *where: Condition) -> list[R]:
+    async def draw(self, tx: Tx, limit: int = BATCH_SIZE_MAX) -> list[R]:
         """Locks the rows, and passes over those that a rival holds."""
-        query = sa.select(self.table.sql).where(self.column <= tx.now, *where).limit(limit)
+        limit = min(limit, self._limit)
+        query = sa.select(self.table.sql).where(self.column <= tx.now).limit(limit)
         query = query.with_for_update(skip_locked=True, key_share=True)
-        merchant = self.table.c.get("merchant_id")
-        if merchant is None:
-            return await self.table.fetch(tx, query.order_by(self.column))
-        query = query.order_by(merchant, self.column)
-        rows = await self.table.fetch(tx, query.where(merchant > self._last_merchant))
-        if len(rows) < limit:
-            from_the_top = query.where(merchant <= self._last_merchant).limit(limit - len(rows))
-            rows += await self.table.fetch(tx, from_the_top)
-        if rows:
-            self._last_merchant = getattr(rows[-1], merchant.name)
+        if (merchant := self.table.c.get("merchant_id")) is None:
+            rows = await self.table.fetch(tx, query.order_by(self.column))
+        else:
+            query = query.order_by(merchant, self.column)
+            rows = await self.table.fetch(tx, query.where(merchant > self._last_merchant))
+            if len(rows) < limit:
+                from_the_top = query.where(merchant <= self._last_merchant).limit(limit - len(rows))
+                rows += await self.table.fetch(tx, from_the_top)
+            self._last_merchant = getattr(rows[-1], merchant.name) if rows else ""
+        self._drawn = rows
         return rows
+
+    @asynccontextmanager
+    async def isolating(self, database: Database) -> AsyncIterator[None]:
+        """After work on drawn rows fails, draws fewer until the bad row is alone and can wait."""
+        self._drawn = []
+        try:
+            yield
+        except Exception as error:
+            if is_transient(error) or not self._drawn:
+                raise
+            self._limit = max(len(self._drawn) // 2, 1)
+            if len(self._drawn) == 1:
+                log.exception("%s: a row is set aside", self.name)
+                await database.transact(self._set_aside)
+        else:
+            self._limit = min(self._limit * 2, BATCH_SIZE_MAX)
+
+    async def _set_aside(self, tx: Tx) -> None:
+        key = {name: getattr(self._drawn[0], name) for name in self.table.key}
+        same = (self.table.c[name] == value for name, value in key.items())
+        for row in await self.table.lock(tx, *same, self.column <= tx.now):
+            await self.table.update(tx, [replace(row, **{self.column.name: tx.now + SET_ASIDE})])
+            name = "/".join(map(str, (self.name, *key.values())))
+            detail = "This timer keeps failing, and is tried hourly. The service's log says why."
+            about = Event(subject_id=getattr(row, "subject_id", name))
+            tx.raise_case("TIMER_FAILING", name, about, detail, 0)
 
 
 def sleep_seconds(database: Database, *, now: datetime, next_at: datetime | None) -> float:
@@ -73,8 +103,6 @@ class Timer(Generic[R]):
         self._due = due
         self._handle = handle
         self._prepare = prepare
-        self._limit = BATCH_SIZE_MAX
-        self._drawn: list[R] = []
 
     async def run(self, session: Session) -> None:
         with session.listen(self._due.name) as woken:
@@ -85,40 +113,19 @@ class Timer(Generic[R]):
 
     async def step(self) -> float:
         """Does one batch, or says how long there is nothing to do."""
-        self._drawn = []
-        try:
-            seconds = await self._database.transact(self._draw)
-            if self._drawn and self._prepare:
-                prepared = await self._prepare(self._drawn)
+        seconds = 0.0
+        async with self._due.isolating(self._database):
+            rows, seconds = await self._database.transact(self._draw)
+            if rows and self._prepare:
+                prepared = await self._prepare(rows)
                 await self._database.transact(lambda tx: self._handle(tx, prepared))
-        except Exception as error:
-            if is_transient(error) or not self._drawn:
-                raise
-            # Smaller batches follow until the bad row is alone.
-            self._limit = max(len(self._drawn) // 2, 1)
-            if len(self._drawn) == 1:
-                log.exception("%s: a row is set aside", self._due.name)
-                await self._database.transact(self._set_aside)
-            return 0
-        self._limit = min(self._limit * 2, BATCH_SIZE_MAX)
         return seconds
 
-    async def _draw(self, tx: Tx) -> float:
+    async def _draw(self, tx: Tx) -> tuple[list[R], float]:
         next_at = await tx.db.scalar(sa.select(self._due.earliest))
-        if next_at is not None and next_at <= tx.now:
-            self._drawn = await self._due.draw(tx, self._limit)
-        if not self._drawn:
-            return sleep_seconds(self._database, now=tx.now, next_at=next_at)
+        rows = await self._due.draw(tx) if next_at and next_at <= tx.now else []
+        if not rows:
+            return [], sleep_seconds(self._database, now=tx.now, next_at=next_at)
         if not self._prepare:
-            await self._handle(tx, self._drawn)
-        return 0
-
-    async def _set_aside(self, tx: Tx) -> None:
-        table, column = self._due.table, self._due.column
-        key = [getattr(self._drawn[0], name) for name in table.key]
-        same = [table.c[name] == value for name, value in zip(table.key, key, strict=True)]
-        for row in await table.lock(tx, *same, column <= tx.now):
-            await table.update(tx, [replace(row, **{column.name: tx.now + SET_ASIDE})])
-            about = Event(subject_id=getattr(row, "subject_id", str(key[0])))
-            detail = f"The timer {self._due.name} keeps failing and is tried hourly. See the log."
-            tx.raise_case("TIMER_FAILING", str(key[0]), about, detail, 0)
+            await self._handle(tx, rows)
+        return rows, 0
