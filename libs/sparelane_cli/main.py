@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 
 Data = Annotated[Path, typer.Option(metavar="DIR", help="The stack's data directory.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Service = Annotated[ServiceName, typer.Argument(help="The service.")]
 
 
@@ -83,6 +84,28 @@ def migrate(name: Service) -> None:
         asyncio.run(migrate(name, url))
     except (OSError, asyncpg.PostgresError) as error:
         raise Failure(f"Cannot migrate the database at SPARELANE_DATABASE_URL: {error}") from error
+
+
+bench = typer.Typer(help="Measure speed on a private stack.", no_args_is_help=True)
+app.add_typer(bench, name="bench")
+
+
+@bench.command()
+def lifecycle(
+    bills: Annotated[int, typer.Option(metavar="N", min=1, help="How many bills.")] = 20_000,
+    as_json: AsJson = False,
+) -> None:
+    """Time bills from submission to reconciled payout, against a DBOS workflow."""
+    import msgspec
+
+    from sparelane_cli.bench.lifecycle import bench_lifecycle
+    from sparelane_cli.bench.result import describe
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    result = run_interruptibly(bench_lifecycle(bills))
+    print(msgspec.json.encode(result).decode() if as_json else describe(result))
+    if result.violations:
+        raise Failure("The audit found violations.")
 
 
 @contextmanager

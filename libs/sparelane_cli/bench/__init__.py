@@ -1,0 +1,1 @@
+"""Benchmarks. Each runs on a private stack, beside a baseline, and ends with the audit."""

@@ -1,0 +1,150 @@
+"""`bench lifecycle`: bills from submission to reconciled payout, against DBOS."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+from typing import Any, Final, NamedTuple
+
+from sparelane_cli.audit import audit
+from sparelane_cli.bench.baseline import require_dbos, run_baseline
+from sparelane_cli.bench.result import Result
+from sparelane_cli.bench.usage import measuring
+from sparelane_cli.errors import Failure
+from sparelane_cli.progress import count, say
+from sparelane_cli.rehearsal import Payer, Rehearsal, rehearse
+from sparelane_cli.rest import Api, Json, connect
+from sparelane_cli.stack.processes import together
+
+MERCHANTS: Final = 50
+DECLINED_ONE_IN: Final = 10
+CLIENTS: Final = 4
+# Monday and Friday. The charges fall on Tuesday, once the notices have had their 24 hours.
+START: Final = date(2027, 2, 1)
+DUE: Final = date(2027, 2, 5)
+
+
+class Case(NamedTuple):
+    """One bill, and the customer who has only that."""
+
+    payer: Payer
+    bill: Json
+
+
+Share = tuple[Api, Sequence[Case]]
+
+
+def _case(number: int) -> Case:
+    cents = 1000 + number
+    methods = [("card", f"ok:{number}")]
+    if number % DECLINED_ONE_IN == 0:
+        methods.insert(0, ("card", f"hard_decline:{number}"))
+    payer = Payer(f"Customer {number}", cents, methods)
+    bill = {
+        "external_id": f"INV-{number}",
+        "customer_reference": payer.reference,
+        "amount_cents": cents,
+        "due_date": DUE,
+    }
+    return Case(payer, bill)
+
+
+async def bench_lifecycle(bills: int) -> Result:
+    require_dbos()
+    cases = [_case(number) for number in range(1, bills + 1)]
+    async with rehearse(START) as rehearsal:
+        stack = rehearsal.stack
+        say("Timing the DBOS baseline while the stack is idle")
+        baseline = await run_baseline(stack, bills)
+        say(f"Adding {count(bills, 'customer')} and their mandates")
+        shares = await _add_merchants(rehearsal, cases)
+
+        say(f"Timing {count(bills, 'bill')} from submission to reconciled payout")
+        pids = stack.ready.pids
+        async with measuring(pids) as processes:
+            started = time.perf_counter()
+            await together(*(_submit(shares[client::CLIENTS]) for client in range(CLIENTS)))
+            await rehearsal.finish(DUE)
+            seconds = time.perf_counter() - started
+        if stack.ready.pids != pids:
+            raise Failure("A process died during the run, so its figures mean nothing.")
+
+        say("Checking the result against the provider's books")
+        await verify(rehearsal, cases)
+        violations = await audit(stack.ready)
+    for violation in violations:
+        say(f"Violation: {violation.code} {violation.about_id}: {violation.detail}")
+    return Result(
+        per_second=round(bills / seconds, 1),
+        baseline_per_second=baseline.bills_per_second,
+        ratio=round(bills / seconds / baseline.bills_per_second, 2),
+        violations=len(violations),
+        bills=bills,
+        seconds=round(seconds, 2),
+        baseline_bills=baseline.bills,
+        processes=processes,
+    )
+
+
+async def _add_merchants(rehearsal: Rehearsal, cases: Sequence[Case]) -> list[Share]:
+    shares: list[Share] = []
+    merchants = min(MERCHANTS, len(cases))
+    for number in range(merchants):
+        own = cases[len(cases) * number // merchants : len(cases) * (number + 1) // merchants]
+        payers = [case.payer for case in own]
+        shares.append((await rehearsal.add_merchant(f"Merchant {number + 1}", payers), own))
+    # The mandates' events are applied before the timing starts.
+    await rehearsal.advance(rehearsal.today)
+    return shares
+
+
+async def _submit(shares: Sequence[Share]) -> None:
+    for merchant, cases in shares:
+        await merchant.create_all("bills", (case.bill for case in cases))
+
+
+async def verify(rehearsal: Rehearsal, cases: Sequence[Case]) -> None:
+    """Raises Failure unless exactly the expected money moved."""
+    operator = rehearsal.operator
+    bills = [bill async for bill in operator.rows("/v1/bills")]
+    _expect(
+        "bills",
+        Counter((b["external_id"], b["state"], b["collected_cents"]) for b in bills),
+        Counter((c.bill["external_id"], "COLLECTED", c.bill["amount_cents"]) for c in cases),
+    )
+
+    async with connect(rehearsal.stack.ready.sandbox, "") as provider:
+        charges = (await provider.get("/books/charges"))["data"]
+        sent = (await provider.get("/books/payouts"))["data"]
+    ids = {bill["external_id"]: bill["id"] for bill in bills}
+    _expect(
+        "provider's charges",
+        Counter((c["bill_id"], c["token"], c["amount_cents"], c["status"]) for c in charges),
+        Counter(
+            (ids[bill["external_id"]], token, bill["amount_cents"], _status(token))
+            for payer, bill in cases
+            for _, token in payer.methods
+        ),
+    )
+
+    owed: Counter[str] = Counter()
+    for charge in charges:
+        if charge["status"] == "succeeded":
+            owed[charge["merchant_id"]] += charge["amount_cents"] - charge["fee_cents"]
+    payouts = [payout async for payout in operator.rows("/v1/payouts")]
+    for name, rows in ("payouts", payouts), ("provider's payouts", sent):
+        paid = Counter((row["merchant_id"], row["amount_cents"]) for row in rows)
+        _expect(name, paid, Counter(owed.items()))
+
+
+def _status(token: str) -> str:
+    return "succeeded" if token.startswith("ok:") else "declined"
+
+
+def _expect(name: str, found: Counter[Any], expected: Counter[Any]) -> None:
+    if found != expected:
+        missing, extra = expected - found, found - expected
+        raise Failure(
+            f"The {name} are wrong. {missing.total()} missing: {list(missing)[:3]}. "
+            f"{extra.total()} unexpected: {list(extra)[:3]}."
+        )

@@ -1,0 +1,30 @@
+"""What a benchmark reports."""
+
+import msgspec
+
+from sparelane_cli.bench.usage import Usage
+
+
+class Result(msgspec.Struct, kw_only=True):
+    per_second: float
+    baseline_per_second: float
+    ratio: float
+    violations: int
+    bills: int
+    seconds: float
+    baseline_bills: int
+    processes: dict[str, Usage]
+
+
+def describe(result: Result) -> str:
+    lines = [
+        f"Sparelane  {result.per_second:9,.1f} bills/s  ({result.bills:,} in {result.seconds} s)",
+        f"DBOS       {result.baseline_per_second:9,.1f} bills/s  ({result.baseline_bills:,})",
+        f"Ratio      {result.ratio:9.2f}",
+        f"Violations {result.violations:9}",
+        "",
+        "Process      Peak MB  CPU seconds",
+    ]
+    for name, usage in sorted(result.processes.items()):
+        lines.append(f"{name:11}{usage.peak_memory_mb:9}{usage.cpu_seconds:13.2f}")
+    return "\n".join(lines)
