@@ -86,6 +86,53 @@ def migrate(name: Service) -> None:
         raise Failure(f"Cannot migrate the database at SPARELANE_DATABASE_URL: {error}") from error
 
 
+@app.command()
+def demo(
+    bills: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use your own CSV or xlsx file of bills.")
+    ] = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave the stack up until interrupted.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take a month of bills from submission to reconciled payout, on a private stack."""
+    from sparelane_cli.demo.run import run_demo
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    run_interruptibly(run_demo(bills, keep=keep, as_json=as_json))
+
+
+bills_app = typer.Typer(help="Work with a merchant's bills.", no_args_is_help=True)
+app.add_typer(bills_app, name="bills")
+
+
+@bills_app.command("import")
+def import_bills(
+    file: Annotated[Path, typer.Argument(help="A CSV or xlsx file.")],
+    data: Data = DEFAULT_DATA,
+    url: Annotated[
+        str | None,
+        typer.Option(envvar="SPARELANE_URL", help="The gateway, if not that of the stack in DIR."),
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option(envvar="SPARELANE_API_KEY", help="The merchant's API key.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a file with the columns external_id, customer_reference, amount and due_date."""
+    import msgspec
+
+    from sparelane_cli.importing import describe, import_file
+    from sparelane_cli.progress import count
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    imported = run_interruptibly(import_file(file, data=data, url=url, key=key))
+    print(msgspec.json.encode(imported).decode() if as_json else describe(imported))
+    if imported.rejected:
+        raise Failure(f"Rejected {count(imported.rejected, 'row')}.")
+
+
 bench = typer.Typer(help="Measure speed on a private stack.", no_args_is_help=True)
 app.add_typer(bench, name="bench")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from sparelane.calendar import DAY, SYDNEY, at_hour
+from sparelane_cli.audit import audit
 from sparelane_cli.errors import Failure
 from sparelane_cli.progress import say
 from sparelane_cli.rest import Api, connect
@@ -68,6 +69,13 @@ class Rehearsal:
             if self.today > last_due + _AFTER_DUE_MAX:
                 raise Failure(f"The last bill was due on {last_due}. On {self.today}, {waiting}.")
             await self.advance(self.today + DAY)
+
+    async def count_violations(self) -> int:
+        """Runs the audit, and tells of each violation."""
+        violations = await audit(self.stack.ready)
+        for violation in violations:
+            say(f"Violation: {violation.code} {violation.about_id}: {violation.detail}")
+        return len(violations)
 
     async def _waiting_for(self) -> str:
         for state in "SCHEDULED", "COLLECTING":

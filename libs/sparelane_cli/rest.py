@@ -28,6 +28,12 @@ _TIMEOUT: Final = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
 _PATIENT: Final = aiohttp.ClientTimeout(sock_connect=10)
 
 
+class Refused(Failure):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 @dataclass(frozen=True)
 class Api:
     """The holder of one key. A call that is refused, or never answered, raises Failure."""
@@ -87,7 +93,7 @@ class Api:
                 detail = (content or {}).get("detail", "Is that a Sparelane gateway?")
                 cause = f"{url} answered {response.status}. {detail}"
                 if response.status not in _RETRIED:
-                    raise Failure(cause)
+                    raise Refused(response.status, cause)
                 if (after := response.headers.get("Retry-After", "")).isdecimal():
                     asked_seconds = min(int(after), RETRY_AFTER_SECONDS_MAX)
             if (wait_seconds := next(waits, None)) is None:

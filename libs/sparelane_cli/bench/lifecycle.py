@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any, Final, NamedTuple
 
-from sparelane_cli.audit import audit
 from sparelane_cli.bench.baseline import require_dbos, run_baseline
 from sparelane_cli.bench.result import Result
 from sparelane_cli.bench.usage import measuring
@@ -71,14 +70,12 @@ async def bench_lifecycle(bills: int) -> Result:
 
         say("Checking the result against the provider's books")
         await verify(rehearsal, cases)
-        violations = await audit(stack.ready)
-    for violation in violations:
-        say(f"Violation: {violation.code} {violation.about_id}: {violation.detail}")
+        violations = await rehearsal.count_violations()
     return Result(
         per_second=round(bills / seconds, 1),
         baseline_per_second=baseline.bills_per_second,
         ratio=round(bills / seconds / baseline.bills_per_second, 2),
-        violations=len(violations),
+        violations=violations,
         bills=bills,
         seconds=round(seconds, 2),
         baseline_bills=baseline.bills,

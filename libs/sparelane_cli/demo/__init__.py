@@ -1,0 +1,1 @@
+"""`sparelane demo`: a month of bills, or a file of them, from submission to reconciled payout."""

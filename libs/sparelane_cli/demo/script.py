@@ -1,0 +1,76 @@
+"""What the demo bills, and whom: a merchant's own file, or else a made-up month."""
+
+import random
+from collections.abc import Iterable
+from datetime import date
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from sparelane_cli.errors import Failure
+from sparelane_cli.files.bills import BillRow, Rejected, read_bills
+from sparelane_cli.importing import report_rejection
+from sparelane_cli.rehearsal import Payer
+
+# A water company's billing runs, a week apart.
+DUE_DATES: Final = tuple(date(2027, 3, day) for day in (5, 12, 19, 26))
+# How many customers have each list of methods.
+CAST: Final = (
+    (170, [("card", "ok")]),
+    (60, [("becs", "ok")]),
+    (40, [("payto", "ok")]),
+    (9, [("card", "hard_decline"), ("card", "ok")]),
+    (6, [("card", "insufficient_funds"), ("payto", "ok")]),
+    (8, [("card", "insufficient_funds_once")]),
+    (3, [("card", "hard_decline")]),
+    (4, [("card", "timeout_no_webhook")]),
+)
+
+
+class Script(NamedTuple):
+    payers: list[Payer]
+    rows: Iterable[BillRow | Rejected]
+    first_due: date
+    last_due: date
+
+
+def made_up_month() -> Script:
+    """The same every time."""
+    chance = random.Random(1)
+    cast = [methods for number, methods in CAST for _ in range(number)]
+    payers, rows = [], []
+    for number, methods in enumerate(cast, start=1):
+        own = [(rail, f"{token}:{number}") for rail, token in methods]
+        payers.append(Payer(f"Customer {number}", 50_000, own))
+        rows.append(
+            BillRow(
+                row=number,
+                external_id=f"INV-{number}",
+                customer_reference=payers[-1].reference,
+                amount_cents=chance.randint(4_000, 40_000),
+                due_date=DUE_DATES[number % len(DUE_DATES)],
+                version=1,
+                description="Water",
+            )
+        )
+    return Script(payers, rows, min(DUE_DATES), max(DUE_DATES))
+
+
+def from_file(path: Path) -> Script:
+    """Each customer gets a card that works, up to the largest of their rows."""
+    ceilings: dict[str, int] = {}
+    due_dates: set[date] = set()
+    for row in read_bills(path):
+        if isinstance(row, BillRow):
+            customer = row.customer_reference
+            ceilings[customer] = max(ceilings.get(customer, 0), row.amount_cents)
+            due_dates.add(row.due_date)
+    if not ceilings:
+        for row in read_bills(path):
+            if isinstance(row, Rejected):
+                report_rejection(row)
+        raise Failure(f"No row of {path} could be used.")
+    payers = [
+        Payer(customer, cents, [("card", f"ok:{number}")])
+        for number, (customer, cents) in enumerate(ceilings.items(), start=1)
+    ]
+    return Script(payers, read_bills(path), min(due_dates), max(due_dates))
