@@ -80,5 +80,6 @@ def _entry(payment: Payment) -> dict[str, object]:
         "provider": payment.provider,
         "status": "reversed" if payment.status in ("returned", "charged_back") else payment.status,
         "created_at": payment.created_at,
+        "updated_at": payment.updated_at,
         "settled_at": payment.settled_at,
     }

@@ -55,6 +55,7 @@ async def test_a_charge_is_answered_announced_and_booked(sandbox):
             "provider": "sandbox",
             "status": "succeeded",
             "created_at": now,
+            "updated_at": now,
             "settled_at": None,
         }
     ]
