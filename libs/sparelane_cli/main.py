@@ -103,6 +103,56 @@ def demo(
     run_interruptibly(run_demo(bills, keep=keep, as_json=as_json))
 
 
+@app.command()
+def audit(
+    data: Data = DEFAULT_DATA,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for rest.")
+    ] = 60,
+    as_json: AsJson = False,
+) -> None:
+    """Check the promises on a running stack, against the provider's own records."""
+    from sparelane_cli.audit import audit
+    from sparelane_cli.audit.report import print_violations
+    from sparelane_cli.stack.ready import read_ready
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    violations = run_interruptibly(audit(read_ready(data), wait_seconds=wait))
+    print_violations(violations, as_json=as_json)
+    if violations:
+        raise typer.Exit(1)
+
+
+@app.command()
+def status(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
+    """Show each service's lag, parked events, breaker and oldest uncertain payment."""
+    from sparelane_cli.stack.ready import read_ready
+    from sparelane_cli.stack.signals import run_interruptibly
+    from sparelane_cli.status import print_status, read_status
+
+    services = run_interruptibly(read_status(read_ready(data)))
+    print_status(services, as_json=as_json)
+    if down := [each.service for each in services if not each.up]:
+        raise Failure(f"Down: {', '.join(down)}. The logs are in {data / 'logs'}.")
+
+
+@app.command()
+def trace(
+    reference: Annotated[
+        str,
+        typer.Argument(help="A bill's, customer's, attempt's or payout's id, or its reference."),
+    ],
+    data: Data = DEFAULT_DATA,
+    as_json: AsJson = False,
+) -> None:
+    """Tell one payment's story across all services."""
+    from sparelane_cli.stack.ready import read_ready
+    from sparelane_cli.stack.signals import run_interruptibly
+    from sparelane_cli.trace import print_trace, read_trace
+
+    print_trace(run_interruptibly(read_trace(read_ready(data), reference)), as_json=as_json)
+
+
 bills_app = typer.Typer(help="Work with a merchant's bills.", no_args_is_help=True)
 app.add_typer(bills_app, name="bills")
 

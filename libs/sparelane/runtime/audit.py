@@ -13,6 +13,9 @@ SELECT name FROM unnest($1::text[]) name WHERE NOT EXISTS (
         AND tgtype = 58 AND tgenabled IN ('O', 'A')
 )
 """
+_MISSING_GUARDS = """
+SELECT unnest($1::text[]) EXCEPT SELECT tgname::text FROM pg_trigger WHERE tgenabled IN ('O', 'A')
+"""
 _BROKEN_LINKS = """
 WITH chain AS (
     SELECT first_sequence, last_sequence, previous_digest, digest,
@@ -28,6 +31,20 @@ SELECT first_sequence FROM (
     FROM chain WINDOW earlier AS (ORDER BY last_sequence)
 ) links WHERE NOT sound LIMIT 100
 """
+
+
+async def check_guards(triggers: Collection[str], tx: Tx) -> list[Violation]:
+    """For the triggers that guard part of a table, or more than its being appended to."""
+    missing = await tx.db.exec_driver_sql(_MISSING_GUARDS, (list(triggers),))
+    return [
+        Violation(
+            promise=4,
+            code="HISTORY_UNGUARDED",
+            about_id=trigger,
+            detail=f"The trigger {trigger} is missing or disabled.",
+        )
+        for trigger in missing.scalars()
+    ]
 
 
 async def check_history(tx: Tx, tables: Collection[str]) -> list[Violation]:

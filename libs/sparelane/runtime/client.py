@@ -69,10 +69,12 @@ class Client:
         finally:
             call.cancel()
 
-    async def pages(self, request: Any, response: type[M]) -> AsyncIterator[M]:
+    async def pages(
+        self, request: Any, response: type[M], *, to: str | None = None
+    ) -> AsyncIterator[M]:
         """Every page of a list. Moves the request's cursor."""
         while True:
-            page: Any = await self.call(request, response)
+            page: Any = await self.call(request, response, to=to)
             yield page
             if not page.next_cursor:
                 return

@@ -1,16 +1,70 @@
 """Checks the promises on a running stack."""
 
-from sparelane.core.v1.runtime_pb2 import AuditRequest, AuditResponse, Violation
+import asyncio
+from typing import Final
+
+import aiohttp
+
+from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client
-from sparelane.runtime.sweeps import until_at_rest
+from sparelane.runtime.sweeps import Sweep, progress, until_at_rest
+from sparelane_cli.audit import authority, balances, once, outcomes, payouts
+from sparelane_cli.audit.gather import gather_facts, gather_own_violations
+from sparelane_cli.errors import Failure
 from sparelane_cli.stack.ready import Ready
+from sparelane_cli.status import read_status
+
+CHECKS: Final = (
+    authority.check_charges,
+    authority.check_months,
+    once.check_overlaps,
+    once.check_excess,
+    outcomes.check_uncertain,
+    outcomes.check_collected,
+    outcomes.check_refusals,
+    outcomes.check_strays,
+    payouts.check_collections,
+    payouts.check_sums,
+    payouts.check_sources,
+    payouts.check_provider_payouts,
+    balances.check_provider_balance,
+    balances.check_suspense,
+    balances.check_debts,
+)
+
+_READINGS_MAX: Final = 5
 
 
-async def audit(ready: Ready) -> list[Violation]:
+async def audit(ready: Ready, *, wait_seconds: float = 60) -> list[Violation]:
+    """Judges only a reading in which nothing moved. `wait_seconds` bounds each wait for rest."""
     client = Client(ready.grpc, ready.operator_key)
     try:
-        await until_at_rest(client)
-        answers = [await client.call(AuditRequest(), AuditResponse, to=name) for name in ready.grpc]
-        return [violation for answer in answers for violation in answer.violations]
+        rest = await _rest(ready, client, wait_seconds)
+        for _ in range(_READINGS_MAX):
+            facts, cause = None, "The stack kept moving while it was read."
+            try:
+                own = await gather_own_violations(client)
+                facts = await gather_facts(client, ready.sandbox)
+            except* (Refusal, aiohttp.ClientError) as errors:
+                # Most likely a process is restarting, which the next wait sees through.
+                cause = f"The stack cannot be read: {errors.exceptions[0]}"
+            before, rest = rest, await _rest(ready, client, wait_seconds)
+            if facts and progress(before) == progress(rest):
+                found = own + [each for check in CHECKS for each in check(facts)]
+                return sorted(found, key=lambda each: each.promise)
+        raise Failure(cause)
     finally:
         await client.close()
+
+
+async def _rest(ready: Ready, client: Client, wait_seconds: float) -> Sweep:
+    try:
+        async with asyncio.timeout(wait_seconds):
+            return await until_at_rest(client)
+    except Refusal as refusal:
+        raise Failure(f"The stack cannot be read: {refusal.detail}") from None
+    except TimeoutError:
+        causes = [f"{s.service} {s.unrest}" for s in await read_status(ready) if s.unrest]
+        cause = "; ".join(causes) or "new work keeps arriving"
+        raise Failure(f"The stack is not at rest after {wait_seconds:g} s: {cause}.") from None

@@ -3,6 +3,7 @@ from functools import partial
 from sparelane.attempts.v1 import attempts_pb2, mandates_pb2
 from sparelane.provider.connect import connect_provider
 from sparelane.provider.serve import serve_payments
+from sparelane.runtime.audit import check_guards
 from sparelane.runtime.service import Service
 from sparelane_attempts import leases, mandates, resolve, views
 from sparelane_attempts.charges import CHARGES
@@ -11,6 +12,7 @@ from sparelane_attempts.store import BLOCKED, DECISIONS, MANDATES
 
 def build(service: Service) -> None:
     service.history += [DECISIONS, BLOCKED]
+    service.audits.append(partial(check_guards, ["consent_is_kept", "consent_is_fixed"]))
 
     service.write(
         mandates_pb2.CreateMandateRequest,

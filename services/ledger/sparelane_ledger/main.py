@@ -1,11 +1,12 @@
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.runtime.service import Service
-from sparelane_ledger import money_in, money_out, views
+from sparelane_ledger import audit, money_in, money_out, views
 from sparelane_ledger.store import COLLECTIONS, ENTRIES
 
 
 def build(service: Service) -> None:
     service.history.append(ENTRIES)
+    service.audits.append(audit.check_books)
 
     service.consume("attempts", {tuple(money_in.TRIGGERS): money_in.book_attempts})
     service.consume("reconciler", {("report.line_unmatched",): money_in.book_unmatched})

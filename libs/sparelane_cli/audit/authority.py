@@ -1,0 +1,71 @@
+"""Promise 1: no charge above the authorised amount or outside the mandate."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Final
+
+from sparelane.attempts.v1.attempts_pb2 import Attempt
+from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.messages import instant, optional_instant
+from sparelane.money import dollars
+from sparelane_cli.audit.books import Entry
+from sparelane_cli.audit.facts import Facts, violation
+
+# A send that was allowed reaches the provider a little later. Calls are given up well before this.
+_IN_TRANSIT: Final = timedelta(minutes=1)
+
+
+def check_charges(facts: Facts) -> Iterator[Violation]:
+    for charge in facts.books.charges:
+        if attempt := facts.attempt_of(charge):
+            for code, detail in _faults(facts, charge, attempt):
+                yield violation(1, code, attempt.id, detail)
+        elif charge.bill_id in facts.bills:
+            detail = f"No attempt accounts for the provider's charge {charge.id} on this bill."
+            yield violation(1, "CHARGE_WITHOUT_ATTEMPT", charge.bill_id, detail)
+
+
+def _faults(facts: Facts, charge: Entry, attempt: Attempt) -> Iterator[tuple[str, str]]:
+    cents = attempt.amount_cents
+    if charge.amount_cents != cents and attempt.id not in facts.in_conflict:
+        amounts = f"{dollars(charge.amount_cents)} for an attempt of {dollars(cents)}"
+        yield "WRONG_AMOUNT", f"The provider charged {amounts}, and no case is open."
+    if cents > (leased := facts.leased_cents(attempt)):
+        yield "ABOVE_BILL", f"{dollars(cents)} was charged when the bill was {dollars(leased)}."
+
+    mandate, bill = facts.mandates.get(attempt.mandate_id), facts.bills.get(attempt.bill_id)
+    if mandate is None or bill is None or mandate.customer_id != bill.customer_id:
+        yield "WRONG_MANDATE", f"{attempt.mandate_id} is no mandate of the bill's customer."
+        return
+    if cents > (ceiling := mandate.max_amount_cents):
+        yield (
+            "ABOVE_MANDATE",
+            f"{dollars(cents)} was charged; {mandate.id} allows {dollars(ceiling)}.",
+        )
+    # A mandate shows only the end of each token.
+    ending = charge.token[-4:]
+    if not any(m.rail == charge.rail and m.masked.endswith(ending) for m in mandate.methods):
+        yield "WRONG_METHOD", f"{mandate.id} has no {charge.rail} that ends in {ending}."
+    if revoked_at := optional_instant(mandate, "revoked_at"):
+        # Only the provider's time shows a re-send. On a standing clock, a revocation that follows
+        # a charge has the same time as the charge.
+        sent_at = max(instant(attempt.submitted_at), charge.created_at - _IN_TRANSIT)
+        if sent_at > revoked_at:
+            yield "AFTER_REVOCATION", f"It was sent after {mandate.id} had been revoked."
+
+
+def check_months(facts: Facts) -> Iterator[Violation]:
+    spent: Counter[tuple[str, str]] = Counter()
+    for attempt_id, charge in facts.charge_by_attempt.items():
+        attempt = facts.attempts[attempt_id]
+        mandate = facts.mandates.get(attempt.mandate_id)
+        # A write-off gives the attempt's share of the ceiling back.
+        counts = not charge.is_refused and not facts.was_written_off(attempt_id)
+        if mandate and mandate.max_monthly_cents and counts:
+            sent_at = instant(attempt.submitted_at).astimezone(facts.zones[mandate.merchant_id])
+            spent[mandate.id, f"{sent_at:%B %Y}"] += attempt.amount_cents
+    for (mandate_id, month), cents in spent.items():
+        if cents > (ceiling := facts.mandates[mandate_id].max_monthly_cents):
+            detail = f"{dollars(cents)} was charged in {month}; it allows {dollars(ceiling)}."
+            yield violation(1, "ABOVE_MONTHLY_LIMIT", mandate_id, detail)

@@ -1,0 +1,122 @@
+"""All that the services and the provider said at one moment of rest."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Final, TypeVar
+from zoneinfo import ZoneInfo
+
+from sparelane.attempts.v1.attempts_pb2 import Attempt
+from sparelane.attempts.v1.mandates_pb2 import Mandate
+from sparelane.bills.v1.bills_pb2 import Bill, BillChange
+from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.ledger.v1.ledger_pb2 import Allocation, Collection
+from sparelane.payments.v1.payments_pb2 import Evidence
+from sparelane.payouts.v1.payouts_pb2 import Payout
+from sparelane.reconciler.v1.reconciler_pb2 import Case
+from sparelane_cli.audit.books import Books, Entry
+
+T = TypeVar("T")
+
+# The cases that say "the provider's account of this payment is not ours". No other excuses that.
+_CONFLICTS: Final = (
+    "MISMATCH",
+    "REUSED_REFERENCE",
+    "WRONG_TENANT",
+    "CONFLICTING_EVIDENCE",
+    "DOUBTED_OUTCOME",
+)
+
+
+def violation(promise: int, code: str, about_id: str, detail: str) -> Violation:
+    return Violation(promise=promise, code=code, about_id=about_id, detail=detail)
+
+
+def grouped(rows: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    books: Books
+    # By id.
+    bills: Mapping[str, Bill]
+    mandates: Mapping[str, Mandate]
+    attempts: Mapping[str, Attempt]
+    payouts: Mapping[str, Payout]
+    # By their attempt's id.
+    collections: Mapping[str, Collection]
+    allocations: Sequence[Allocation]
+    # The ledger's. Debits are positive.
+    account_cents: Mapping[str, int]
+    cases: Sequence[Case]
+    # These take a call each, so they are read only where they matter: the histories of amended
+    # bills, the evidence on contested attempts, and the zones of merchants with monthly ceilings.
+    histories: Mapping[str, Sequence[BillChange]] = field(default_factory=dict)
+    evidence: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
+    zones: Mapping[str, ZoneInfo] = field(default_factory=dict)
+
+    @cached_property
+    def charges_by_bill(self) -> Mapping[str, list[Entry]]:
+        return grouped(self.books.charges, lambda charge: charge.bill_id)
+
+    @cached_property
+    def charge_by_attempt(self) -> Mapping[str, Entry]:
+        """An attempt accounts for one charge: the first that names it and its bill."""
+        return {
+            charge.payment_id: charge
+            for charge in reversed(self.books.charges)
+            if (attempt := self.attempts.get(charge.payment_id))
+            and attempt.bill_id == charge.bill_id
+        }
+
+    def attempt_of(self, charge: Entry) -> Attempt | None:
+        is_own = self.charge_by_attempt.get(charge.payment_id) is charge
+        return self.attempts[charge.payment_id] if is_own else None
+
+    def leased_cents(self, attempt: Attempt) -> int:
+        """The bill's amount at the version for which the attempt's lease was issued."""
+        if (history := self.histories.get(attempt.bill_id)) is None:
+            bill = self.bills.get(attempt.bill_id)
+            return bill.amount_cents if bill else 0
+        leases = [change.amount_cents for change in history if change.type == "bill.collecting"]
+        return leases[attempt.lease_number - 1] if attempt.lease_number <= len(leases) else 0
+
+    def was_written_off(self, attempt_id: str) -> bool:
+        """The provider, when asked, or else an operator certified that it had taken nothing."""
+        return any(
+            each.state in ("declined", "cancelled") and each.verdict == "apply"
+            for each in self.evidence.get(attempt_id, ())
+        )
+
+    @cached_property
+    def open_cases(self) -> Sequence[Case]:
+        return [case for case in self.cases if case.state == Case.OPEN]
+
+    def under(self, *kinds: str) -> set[str]:
+        """The ids that an open case of one of those kinds is about."""
+        return {case.about_id for case in self.open_cases if case.kind in kinds}
+
+    @cached_property
+    def in_conflict(self) -> set[str]:
+        return self.under(*_CONFLICTS)
+
+    @cached_property
+    def ever_late(self) -> set[str]:
+        """The payments that succeeded after we had written them off."""
+        return {case.about_id for case in self.cases if case.kind == "LATE_SUCCESS"}
+
+    @cached_property
+    def parked_bills(self) -> set[str]:
+        """The services disagree about these until the parked event is applied."""
+        return {case.bill_id for case in self.open_cases if case.kind == "PARKED_EVENT"}
+
+    def references_under(self, *kinds: str) -> set[str]:
+        """Money that fits no payment has no id of ours, so its case quotes the provider's."""
+        details = (case.detail for case in self.open_cases if case.kind in kinds)
+        return {quoted for detail in details for quoted in re.findall(r" '([^']+)'", detail)}

@@ -1,0 +1,124 @@
+"""Reads the facts, with the calls that any holder of the operator key may make."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from typing import Any, Final, TypeVar
+from zoneinfo import ZoneInfo
+
+from sparelane.attempts.v1.attempts_pb2 import Attempt, ListAttemptsRequest
+from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest
+from sparelane.bills.v1.bills_pb2 import ListBillChangesRequest, ListBillsRequest
+from sparelane.core.v1.runtime_pb2 import AuditRequest, AuditResponse, Violation
+from sparelane.gateway.v1.gateway_pb2 import GetMerchantRequest, Merchant
+from sparelane.ledger.v1 import ledger_pb2 as ledger
+from sparelane.payments.v1.payments_pb2 import ListEvidenceRequest
+from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest
+from sparelane.reconciler.v1.reconciler_pb2 import ListCasesRequest
+from sparelane.runtime import contracts
+from sparelane.runtime.client import Client
+from sparelane_cli.audit.books import read_books
+from sparelane_cli.audit.facts import Facts
+
+T = TypeVar("T")
+
+_PAGE_ROWS: Final = 1000
+# As many as a service keeps database connections.
+_CALLS_IN_FLIGHT_MAX: Final = 8
+# A service digests its whole log in that one call.
+_SELF_AUDIT_SECONDS: Final = 600
+
+
+async def gather_own_violations(client: Client) -> list[Violation]:
+    """What each service finds in its own database."""
+
+    async def ask(name: str) -> AuditResponse:
+        answer = await client.call(
+            AuditRequest(), AuditResponse, to=name, timeout_seconds=_SELF_AUDIT_SECONDS
+        )
+        for each in answer.violations:
+            each.detail = f"{name}: {each.detail}"
+        return answer
+
+    answers = await _for_each(client.targets, ask)
+    return [each for name in client.targets for each in answers[name].violations]
+
+
+async def gather_facts(client: Client, sandbox_url: str) -> Facts:
+    async with asyncio.TaskGroup() as reading:
+        start = reading.create_task
+        books = start(read_books(sandbox_url))
+        bills = start(_list(client, ListBillsRequest()))
+        mandates = start(_list(client, ListMandatesRequest()))
+        attempts = start(_list(client, ListAttemptsRequest()))
+        payouts = start(_list(client, ListPayoutsRequest()))
+        collections = start(_list(client, ledger.ListCollectionsRequest()))
+        allocations = start(_list(client, ledger.ListAllocationsRequest()))
+        trial = start(client.call(ledger.GetTrialBalanceRequest(), ledger.TrialBalance))
+        cases = start(_list(client, ListCasesRequest()))
+    facts = Facts(
+        books=books.result(),
+        bills={each.id: each for each in bills.result()},
+        mandates={each.id: each for each in mandates.result()},
+        attempts={each.id: each for each in attempts.result()},
+        payouts={each.id: each for each in payouts.result()},
+        collections={each.attempt_id: each for each in collections.result()},
+        allocations=allocations.result(),
+        account_cents={each.name: each.balance_cents for each in trial.result().accounts},
+        cases=cases.result(),
+    )
+    return await _add_details(client, facts)
+
+
+async def _add_details(client: Client, facts: Facts) -> Facts:
+    async def history(bill_id: str) -> list[Any]:
+        return await _list(client, ListBillChangesRequest(bill_id=bill_id))
+
+    async def evidence(attempt_id: str) -> list[Any]:
+        return await _list(client, ListEvidenceRequest(payment_id=attempt_id), to="attempts")
+
+    async def zone(merchant_id: str) -> ZoneInfo:
+        merchant = await client.call(GetMerchantRequest(merchant_id=merchant_id), Merchant)
+        return ZoneInfo(merchant.time_zone)
+
+    amended = (
+        b.id for b in facts.bills.values() if b.version > 1 and b.id in facts.charges_by_bill
+    )
+    capped = {each.merchant_id for each in facts.mandates.values() if each.max_monthly_cents}
+    return replace(
+        facts,
+        histories=await _for_each(amended, history),
+        evidence=await _for_each(_contested(facts), evidence),
+        zones=await _for_each(capped, zone),
+    )
+
+
+def _contested(facts: Facts) -> Iterable[str]:
+    """The attempts that we ended, now or once, otherwise than the provider's books show."""
+    for attempt_id, charge in facts.charge_by_attempt.items():
+        state = facts.attempts[attempt_id].state
+        if (
+            attempt_id in facts.ever_late
+            or (state in (Attempt.DECLINED, Attempt.FAILED) and not charge.is_refused)
+            or (state == Attempt.SUCCEEDED and charge.status == "pending")
+        ):
+            yield attempt_id
+
+
+async def _list(client: Client, request: Any, to: str | None = None) -> list[Any]:
+    request.limit = _PAGE_ROWS
+    response: Any = contracts.find(type(request), to).response
+    return [row async for page in client.pages(request, response, to=to) for row in page.data]
+
+
+async def _for_each(keys: Iterable[str], read: Callable[[str], Awaitable[T]]) -> dict[str, T]:
+    remaining, answers = iter(keys), {}
+
+    async def work() -> None:
+        for key in remaining:
+            answers[key] = await read(key)
+
+    async with asyncio.TaskGroup() as reading:
+        for _ in range(_CALLS_IN_FLIGHT_MAX):
+            reading.create_task(work())
+    return answers

@@ -1,0 +1,18 @@
+"""What `sparelane audit` prints."""
+
+from collections.abc import Sequence
+
+from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane_cli.text import print_json, printable
+
+
+def print_violations(violations: Sequence[Violation], *, as_json: bool) -> None:
+    if as_json:
+        fields = [field.name for field in Violation.DESCRIPTOR.fields]
+        print_json({"violations": [{f: getattr(each, f) for f in fields} for each in violations]})
+        return
+    for each in violations:
+        print(printable(f"Promise {each.promise}: {each.code} {each.about_id}"))
+        print(printable(f"  {each.detail}"))
+    count = len(violations)
+    print(f"{count} violation{'s' * (count > 1)}." if count else "Promises 1 to 5 hold.")
