@@ -1,3 +1,4 @@
+from itertools import pairwise
 from typing import get_args
 
 import pytest
@@ -139,7 +140,7 @@ def test_any_order_and_repetition_ends_in_the_same_state_or_in_a_case(heard, dat
 @given(st.lists(observations, max_size=8))
 def test_money_is_taken_once_and_taken_back_once(heard):
     _, path, _ = fold(heard)
-    changes = [after for before, after in zip(path, path[1:], strict=False) if before != after]
+    changes = [after for before, after in pairwise(path) if before != after]
     assert changes.count("SUCCEEDED") <= 1
     assert sum(status in REVERSED for status in changes) <= 1
     finished = [status not in LIVE for status in path]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
@@ -81,12 +82,15 @@ async def _relay(
     jetstream: JetStreamContext, name: str, database: Database, session: Session
 ) -> None:
     stream = await _stream(jetstream, name)
-    try:
-        last = await jetstream.get_last_msg(stream, subject(name))
-        published = LogEntry.FromString(last.data or b"").last_sequence
-    except NotFoundError:
-        # The last entry shows subscribers the gap, which they fill from ReadEvents.
-        async with database.engine.connect() as db:
-            published = await log.head(db) - 1
+    async with database.engine.connect() as db:
+        epoch, head = await log.head(db)
+    # In a new stream, the last entry shows subscribers the gap, which they fill from ReadEvents.
+    published = head - 1
+    with suppress(NotFoundError):
+        last = LogEntry.FromString(
+            (await jetstream.get_last_msg(stream, subject(name))).data or b""
+        )
+        if last.epoch == epoch:
+            published = last.last_sequence
     async for entry in tail(database, session, after=published, follow=True):
         await jetstream.publish(subject(name), entry.SerializeToString())

@@ -81,6 +81,7 @@ class Consumer:
         self._wanted = tuple(prefix for prefixes in handlers for prefix in prefixes)
         self._inbox: deque[LogEntry] = deque(maxlen=INBOX_ENTRIES_MAX)
         self._arrived = asyncio.Event()
+        self._epoch = ""
 
     async def start(self, tx: Tx) -> None:
         await CURSORS.insert(tx, [Cursor(producer=self.producer)], on_conflict="DO NOTHING")
@@ -100,10 +101,13 @@ class Consumer:
                     await self.catch_up()
             self._arrived.clear()
             while self._inbox:
-                try:
-                    await self._apply(self._take(self._inbox))
-                except _Gap:
-                    await self.catch_up()
+                batch = self._take(self._inbox)
+                # The broker may hold another log's entries. Only the producer names the epoch.
+                if batch[0].entry.epoch == self._epoch:
+                    with suppress(_Gap):
+                        await self._apply(batch)
+                        continue
+                await self.catch_up()
             silent = not await wait(self._arrived, SILENCE_SECONDS)
 
     async def catch_up(self) -> None:
@@ -120,6 +124,7 @@ class Consumer:
 
     async def _lock_cursor(self, tx: Tx) -> Cursor:
         (cursor,) = await CURSORS.lock(tx, CURSORS.c.producer == self.producer)
+        self._epoch = cursor.epoch
         return cursor
 
     @staticmethod

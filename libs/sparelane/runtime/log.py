@@ -33,6 +33,6 @@ async def read(db: AsyncConnection, *, after: int, limit: int) -> list[LogEntry]
     return [LogEntry(**row) for row in rows.mappings()]
 
 
-async def head(db: AsyncConnection) -> int:
-    sequence: int = (await db.exec_driver_sql("SELECT sequence FROM log_head")).scalar_one()
-    return sequence
+async def head(db: AsyncConnection) -> tuple[str, int]:
+    row = (await db.exec_driver_sql("SELECT epoch, sequence FROM log_head")).one()
+    return row.epoch, row.sequence

@@ -23,19 +23,24 @@ _GRACE_SECONDS: Final = 2
 def serve(name: str) -> None:
     settings = Settings()
     telemetry.configure(name)
-    uvloop.run(run(name, settings))
+
+    async def main() -> None:
+        service = Service(name, settings)
+        import_module(f"sparelane_{name}.main").build(service)
+        for stop in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(stop, service.stopping.set)
+        # Batches make many short-lived objects and few cycles.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        await run(service)
+
+    uvloop.run(main())
 
 
-async def run(name: str, settings: Settings) -> None:
-    service = Service(name, settings)
-    import_module(f"sparelane_{name}.main").build(service)
+async def run(service: Service) -> None:
+    """Returns once `service.stopping` is set and the work in flight is done."""
+    settings = service.settings
     serve_runtime(service)
-    for stop in signal.SIGTERM, signal.SIGINT:
-        asyncio.get_running_loop().add_signal_handler(stop, service.stopping.set)
-    # Batches make many short-lived objects and few cycles.
-    gc.freeze()
-    gc.set_threshold(20_000)
-
     async with AsyncExitStack() as stack:
         stack.push_async_callback(service.database.engine.dispose)
         stack.push_async_callback(service.client.close)

@@ -1,0 +1,112 @@
+"""The dispatcher and the evidence store, against a provider whose every answer the test scripts."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+from processes import until
+from samples import NOW, attempt, mandate
+
+from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider.observe import Heard, observe
+from sparelane.provider.serve import serve_payments
+from sparelane_attempts.charges import CHARGES
+from sparelane_attempts.store import ATTEMPTS, MANDATES
+
+
+class Provider:
+    name = "sandbox"
+    key_lifetime = timedelta(hours=24)
+
+    def __init__(self, **answers):
+        self.answers = answers
+        self.calls = []
+
+    async def call(self, action, kind, payment):
+        self.calls.append((action, payment.id))
+        return Observation(state=self.answers[action])
+
+
+@pytest.fixture
+async def service(lab):
+    return await lab.service("attempts")
+
+
+async def store(service, payment, action=None, **terms):
+    async def work(tx):
+        await MANDATES.insert(tx, [mandate(**terms)])
+        async with CHARGES.desk(tx, [payment.bill_id]) as desk:
+            desk.put(payment)
+            if action:
+                desk.request(payment, action)
+
+    await service.database.transact(work)
+
+
+async def hear(service, *observations):
+    heard = [Heard(Observation(**fields)) for fields in observations]
+    return await service.database.transact(lambda tx: observe(tx, CHARGES, heard))
+
+
+async def stored(service):
+    (payment,) = await service.database.transact(ATTEMPTS.select)
+    return payment
+
+
+@pytest.mark.parametrize(
+    ("changes", "terms", "action", "status"),
+    [
+        ({}, {}, "send", "SUCCEEDED"),
+        ({"submitted_at": NOW - timedelta(hours=24)}, {}, "cancel", "FAILED"),
+        ({"recalled": True}, {}, "cancel", "FAILED"),
+        ({"expires_at": NOW}, {}, "cancel", "FAILED"),
+        ({}, {"revoked_at": NOW}, "cancel", "FAILED"),
+    ],
+)
+async def test_a_lost_request_is_sent_again_only_while_key_and_authority_stand(
+    lab, service, changes, terms, action, status
+):
+    unknown = attempt(status="UNKNOWN", **changes)
+    await store(service, unknown, "look_up", **terms)
+    provider = Provider(look_up="not_found", send="succeeded", cancel="cancelled")
+    serve_payments(service, CHARGES, provider)
+    async with lab.running(service):
+        await until(lambda: len(provider.calls) == 2)
+    assert provider.calls == [("look_up", unknown.id), (action, unknown.id)]
+    assert (await stored(service)).status == status
+
+
+async def test_a_send_that_a_dead_replica_claimed_is_unknown_and_is_not_sent_again(lab, service):
+    await store(service, attempt(), "send")
+    await lab.query(service, "UPDATE calls SET send_at = NULL, claimed_by = 12345")
+    serve_payments(service, CHARGES, provider := Provider())
+    async with lab.running(service), asyncio.timeout(60):
+        while await lab.query(service, "SELECT id FROM calls"):
+            pass
+    assert ((await stored(service)).status, provider.calls) == ("UNKNOWN", [])
+
+
+async def test_a_webhook_that_matches_nothing_yet_is_kept_and_matched_again(lab, service):
+    await store(service, sent := attempt())
+    early = {
+        "source": "provider_webhook",
+        "state": "succeeded",
+        "reference": "ch_1",
+        "event_id": "1",
+    }
+    assert await hear(service, early, early) == ["unmatched", "unmatched"]
+    assert (await stored(service)).status == "SUBMITTED"
+
+    answer = {"source": "adapter", "state": "pending", "reference": "ch_1", "payment_id": sent.id}
+    assert await hear(service, answer) == ["apply"]
+    assert (await stored(service)).status == "SUCCEEDED"
+    assert await lab.query(service, "SELECT id FROM strays") == []
+
+
+async def test_a_repeated_event_is_counted_and_gets_its_first_verdict(lab, service):
+    await store(service, sent := attempt())
+    line = {"source": "statement", "state": "succeeded", "payment_id": sent.id, "event_id": "1"}
+    wrong = line | {"amount_cents": 1, "digest": "wrong"}
+    assert await hear(service, wrong, wrong) + await hear(service, wrong) == ["mismatch"] * 3
+    verdicts = await lab.query(service, "SELECT verdict FROM evidence ORDER BY id")
+    assert verdicts == [("mismatch",), ("duplicate",), ("duplicate",)]

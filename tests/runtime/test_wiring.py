@@ -1,0 +1,42 @@
+import sys
+
+import pytest
+import sqlalchemy as sa
+
+from sparelane.runtime.contracts import EVERYONE, RPCS
+from sparelane.runtime.migrate import migrate
+from sparelane.runtime.status import serve_runtime
+from sparelane.runtime.tables import Table
+from sparelane_cli.stack.names import SERVICES
+
+
+def tables_of(name):
+    packages = [f"sparelane_{name}", "sparelane.runtime"]
+    packages += ["sparelane.provider"] * (name in ("attempts", "payouts"))
+    modules = [module for path, module in sys.modules.items() if path.startswith(tuple(packages))]
+    return {value for m in modules for value in vars(m).values() if isinstance(value, Table)}
+
+
+@pytest.mark.parametrize("name", SERVICES)
+async def test_a_service_serves_its_contract_from_the_tables_that_it_migrates(lab, name):
+    service = await lab.built(name)
+    serve_runtime(service)
+    assert set(service.handlers) == {rpc for rpc in RPCS if rpc.owner in (name, EVERYONE)}
+
+    await migrate(name, service.settings.database_url.get_secret_value())
+    stored = sa.MetaData()
+    async with service.database.engine.connect() as db:
+        await db.run_sync(stored.reflect)
+
+    def shape(table):
+        return {c.name: (c.type.compile(db.dialect), c.nullable) for c in table.c}
+
+    tables = tables_of(name)
+    assert len(tables) > 3
+    assert {t.name: shape(t.sql) for t in tables} == {
+        t.name: shape(stored.tables[t.name]) for t in tables
+    }
+
+
+def test_every_call_names_who_may_make_it():
+    assert [rpc.path for rpc in RPCS if not rpc.roles] == []
