@@ -65,7 +65,7 @@ class Rehearsal:
 
     async def finish(self, last_due: date) -> None:
         """Moves on a day at a time, until all that can be collected is paid out and reconciled."""
-        while waiting := await self._waiting_for():
+        while waiting := await self.waiting_for():
             if self.today > last_due + _AFTER_DUE_MAX:
                 raise Failure(f"The last bill was due on {last_due}. On {self.today}, {waiting}.")
             await self.advance(self.today + DAY)
@@ -77,7 +77,8 @@ class Rehearsal:
             say(f"Violation: {violation.code} {violation.about_id}: {violation.detail}")
         return len(violations)
 
-    async def _waiting_for(self) -> str:
+    async def waiting_for(self) -> str:
+        """Empty once nothing is left to collect, pay out or reconcile."""
         for state in "SCHEDULED", "COLLECTING":
             if (await self.operator.get("/v1/bills", state=state, limit=1))["data"]:
                 return f"a bill is still {state}"

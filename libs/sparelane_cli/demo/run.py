@@ -54,7 +54,8 @@ async def _run_clock(rehearsal: Rehearsal, last_due: date) -> None:
     days = (last_due - start).days
     say(f"Running the clock for {count(days, 'day')}, to the last due date, {last_due}")
     stride = timedelta(days=7 if days < 100 else 30)
-    while rehearsal.today + stride < last_due:
+    # The last due date may be on a row that was amended or refused.
+    while rehearsal.today + stride < last_due and await rehearsal.waiting_for():
         await rehearsal.advance(rehearsal.today + stride)
         say(f"  {rehearsal.today}  day {(rehearsal.today - start).days:,} of {days:,}")
     await rehearsal.finish(last_due)
