@@ -1,0 +1,46 @@
+import sys
+
+import pytest
+from command_line import sparelane
+
+from sparelane_cli.bench import lifecycle
+from sparelane_cli.errors import Failure
+from sparelane_cli.stack.names import SERVICES
+
+
+async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
+    ended = await sparelane("bench", "lifecycle", "--bills", "20", "--json")
+
+    assert ended.status == 0, ended.stderr
+    result = ended.json
+    assert (result["bills"], result["violations"]) == (20, 0)
+    assert result["per_second"] == pytest.approx(20 / result["seconds"], abs=0.2)
+    ratio = result["per_second"] / result["baseline_per_second"]
+    assert result["ratio"] == pytest.approx(ratio, rel=0.1, abs=0.01)
+    assert set(result["processes"]) == {*SERVICES, "postgres", "nats"}
+    assert all(usage["peak_memory_mb"] for usage in result["processes"].values())
+    assert result["processes"]["postgres"]["cpu_seconds"] > 0
+
+
+async def test_a_run_with_other_charges_than_expected_has_no_result(monkeypatch):
+    async def no_baseline(stack, bills):
+        return None
+
+    def backup_first(number):
+        case = make_case(number)
+        return case._replace(payer=case.payer._replace(methods=case.payer.methods[::-1]))
+
+    make_case = lifecycle._case
+    monkeypatch.setattr(lifecycle, "run_baseline", no_baseline)
+    monkeypatch.setattr(lifecycle, "_case", backup_first)
+
+    with pytest.raises(Failure, match=r"provider's charges are wrong\. 1 missing.*hard_decline"):
+        await lifecycle.bench_lifecycle(10)
+
+
+async def test_a_missing_baseline_is_named_before_any_work(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "dbos", None)
+
+    with pytest.raises(Failure, match="`bench` extra"):
+        await lifecycle.bench_lifecycle(10)
+    assert capsys.readouterr().err == ""
