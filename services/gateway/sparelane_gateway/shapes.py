@@ -19,6 +19,8 @@ from sparelane.runtime.validation import required_fields
 from sparelane_gateway.problems import HTTP_STATUSES, Problem, problem
 
 _TIMESTAMP: Final = "google.protobuf.Timestamp"
+# With its offset, a time in year 1 or 9999 can lie outside what a Timestamp holds.
+_HOLDABLE: Final = Field(ge=datetime(2, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
 # The key comes as a header.
 _NEVER_IN_JSON: Final = ("idempotency_key",)
 # The schema shows these rules. protovalidate enforces them, in the service.
@@ -80,6 +82,8 @@ def request_shape(message: Any, leave_out: Collection[str] = ()) -> Any:
         if kind is int:
             bound = 2**31 if field.cpp_type == field.CPPTYPE_INT32 else 2**63
             kind = Annotated[int, Field(gt=-bound, lt=bound)]
+        elif kind is AwareDatetime:
+            kind = Annotated[AwareDatetime, _HOLDABLE]
         keywords = _keywords(field)
         # A list that is too long is refused before all of it is read.
         limits = Field(max_length=keywords.get("maxItems"), json_schema_extra=keywords)
