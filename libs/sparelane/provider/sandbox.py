@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 import aiohttp
 import msgspec
@@ -45,7 +45,7 @@ class _Payment(msgspec.Struct):
     merchant_id: str = ""
     payer_id: str = ""
     token: str = ""
-    amount_cents: int | None = None
+    amount_cents: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     currency: str = ""
     updated_at: datetime | None = None
 
