@@ -4,8 +4,10 @@ import itertools
 import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime, timedelta
+from operator import itemgetter
 from pathlib import Path
 
+import asyncpg
 import httpx
 from servers import fresh_servers
 
@@ -18,6 +20,28 @@ START = datetime.fromisoformat("2027-02-01T00:00:00Z")
 CONSENT = {"accepted_at": "2027-01-01T00:00:00Z", "evidence": "Signed form 1"}
 
 _numbers = itertools.count(1)
+
+
+def mandate_terms(customer, *tokens, rail="card", **terms):
+    """A token with no suffix gets one of its own, so that no two tests share a card."""
+    methods = [
+        {"rail": rail, "token": token if ":" in token else f"{token}:{next(_numbers)}"}
+        for token in tokens
+    ]
+    usual = {"max_amount_cents": 100_000, "methods": methods, "consent": CONSENT}
+    return {"customer_reference": customer, **usual, **terms}
+
+
+def pick(rows, *names):
+    """One field of each row, or a tuple of several."""
+    return list(map(itemgetter(*names), rows))
+
+
+def refusal(response):
+    """The status and code of an RFC 9457 problem."""
+    assert response.headers["content-type"] == "application/problem+json", response.text
+    assert response.json()["status"] == response.status_code
+    return response.status_code, response.json()["code"]
 
 
 class Caller:
@@ -57,13 +81,9 @@ class Merchant(Caller):
         return reference
 
     async def mandate(self, customer, *tokens, rail="card", **terms):
-        """A token with no suffix gets one of its own, so that no two tests share a card."""
-        methods = [
-            {"rail": rail, "token": token if ":" in token else f"{token}:{next(_numbers)}"}
-            for token in tokens
-        ]
-        terms = {"max_amount_cents": 100_000, "methods": methods, "consent": CONSENT, **terms}
-        return await self.post("/v1/mandates", customer_reference=customer, **terms)
+        return await self.post(
+            "/v1/mandates", **mandate_terms(customer, *tokens, rail=rail, **terms)
+        )
 
     def terms(self, customer, **terms):
         """The body of a bill for $100 that is due in ten days."""
@@ -80,6 +100,50 @@ class Merchant(Caller):
         customer = await self.customer()
         await self.mandate(customer, *tokens, rail=rail)
         return await self.post("/v1/bills", **self.terms(customer, **terms))
+
+    async def bills(self, methods, **terms):
+        """In batches: a bill for each tuple of tokens, each for a customer of its own."""
+        customers = [f"customer-{next(_numbers)}" for _ in methods]
+        mandates = [mandate_terms(c, *each) for c, each in zip(customers, methods, strict=True)]
+        await self.batch("customers", [{"reference": c, "name": "Test payer"} for c in customers])
+        await self.batch("mandates", mandates)
+        return await self.batch("bills", [self.terms(c, **terms) for c in customers])
+
+    async def batch(self, kind, rows):
+        answer = await self.post(f"/v1/{kind}/batch", **{kind: rows})
+        return pick(answer["results"], kind.removesuffix("s"))
+
+    async def amend(self, bill, **changes):
+        same = ("external_id", "customer_reference", "amount_cents", "due_date")
+        terms = {name: bill[name] for name in same} | {"version": bill["version"] + 1}
+        return await self.post("/v1/bills", **terms | changes)
+
+    async def cancel(self, bill):
+        return await self.post(f"/v1/bills/{bill['id']}/cancel")
+
+    async def state(self, bill):
+        return (await self.refresh(bill))["state"]
+
+    async def of(self, bill, kind):
+        """The bill's `notices`, `decisions` or `history`."""
+        return await self.list(f"/v1/bills/{bill['id']}/{kind}")
+
+    async def timeline(self, bill):
+        return (await self.get(f"/v1/bills/{bill['id']}/timeline"))["data"]
+
+    async def collections(self, bill):
+        return await self.list("/v1/collections", bill_id=bill["id"])
+
+    async def balance(self):
+        """The parts that are not zero, such as `{"pending": 100}`."""
+        parts = (await self.get("/v1/balance")).items()
+        return {k.removesuffix("_cents"): v for k, v in parts if v and k.endswith("_cents")}
+
+    async def paid_out(self):
+        """The payouts in the provider's own books."""
+        return pick(
+            await self.world.books("payouts", merchant_id=self.id), "status", "amount_cents"
+        )
 
     async def refresh(self, bill):
         return await self.get(f"/v1/bills/{bill['id']}")
@@ -101,6 +165,9 @@ class World:
     @property
     def today(self):
         return self.now.astimezone(SYDNEY).date()
+
+    def day(self, days):
+        return str(self.today + timedelta(days=days))
 
     async def merchant(self, **settings):
         return Merchant(self, await self.operator.post("/v1/merchants", name="Water", **settings))
@@ -124,6 +191,25 @@ class World:
     async def control(self, **controls):
         _accepted(await self.http.post(f"{self.stack.ready.sandbox}/controls", json=controls))
 
+    @asynccontextmanager
+    async def controlled(self, **controls):
+        """Sets the provider's controls for the length of the block."""
+        before = _accepted(await self.http.get(f"{self.stack.ready.sandbox}/controls"))
+        await self.control(**controls)
+        try:
+            yield
+        finally:
+            await self.control(**before)
+
+    @asynccontextmanager
+    async def database(self, service):
+        """A connection as that service's own role."""
+        connection = await asyncpg.connect(self.stack.database_urls[service])
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
     async def violations(self):
         return await audit(self.stack.ready)
 
@@ -134,10 +220,13 @@ def _accepted(response):
 
 
 @asynccontextmanager
-async def run_world(*, replicas=1, own_servers=False):
-    """With `own_servers`, the stack runs PostgreSQL and NATS itself, so a test can kill them."""
+async def run_world(*, replicas=1, own_servers=False, data=None):
+    """With `own_servers`, the stack runs PostgreSQL and NATS itself, so a test can kill them.
+
+    A `data` folder outlasts the stack.
+    """
     async with AsyncExitStack() as exits:
-        data = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
+        data = data or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
         servers = None if own_servers else await exits.enter_async_context(fresh_servers())
         stack = await exits.enter_async_context(
             run_stack(data, clock=START, replicas=replicas, servers=servers)

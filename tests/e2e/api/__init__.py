@@ -1,0 +1,1 @@
+"""The edge: these tests share one stack."""

@@ -1,0 +1,162 @@
+"""Who may call what, for every RPC and route in the contracts."""
+
+import json
+import re
+
+import grpc
+import pytest
+from calls import ROUTES, call, cause, refused, servers
+from google.protobuf.json_format import ParseDict
+from world import mandate_terms, refusal
+
+from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR, SERVICE
+from sparelane.runtime.contracts import RPCS, batch_field
+from sparelane_cli.stack.keys import load_keys
+
+PENDING_CENTS = 98_765
+MERCHANTS_RPCS = [rpc for rpc in RPCS if MERCHANT in rpc.roles]
+MERCHANTS_ROUTES = [route for route in ROUTES if MERCHANT in route[0].roles]
+
+
+def name(value):
+    return getattr(value, "path", value).rpartition(".")[2]
+
+
+@pytest.fixture(scope="module")
+async def owner(table_world):
+    """A merchant with one of everything."""
+    world, owner = table_world, await table_world.merchant()
+    owner.paid = await owner.bill("timeout_no_webhook", due_date=world.day(3))
+    await world.advance(days=7)
+    await owner.bill("ok", due_date=world.day(3), amount_cents=PENDING_CENTS)
+    await world.advance(days=1)
+    (owner.payout,) = await owner.list("/v1/payouts")
+    owner.marks = [owner.id, owner.paid["id"], owner.payout["id"], str(PENDING_CENTS)]
+    return owner
+
+
+async def request_about(owner, rpc, **more):
+    """Fields that reach the owner's data. An RPC that is new needs a line here."""
+    if items := batch_field(rpc.request):
+        item = rpc.request.DESCRIPTOR.fields_by_name[items].message_type
+        (single,) = (each for each in RPCS if each.request.DESCRIPTOR is item)
+        return {items: [await request_about(owner, single, **more)]}
+    customer, of_bill = owner.paid["customer_reference"], {"bill_id": owner.paid["id"]}
+    if rpc.descriptor.name in ("CancelBill", "RevokeMandate"):
+        spare = await owner.bill("ok")
+        return {"id": spare["id" if "Bill" in rpc.descriptor.name else "mandate_id"], **more}
+    return (
+        more
+        | {
+            "GetMerchant": {"merchant_id": owner.id},
+            "CreateCustomer": {"reference": customer, "name": "Test payer"},
+            "CreateBill": owner.terms(customer),
+            "GetBill": {"id": owner.paid["id"]},
+            "ListBills": {"customer_reference": customer},
+            "ListBillChanges": of_bill,
+            "CreateMandate": mandate_terms(customer, "ok"),
+            "GetMandate": {"id": owner.paid["mandate_id"]},
+            "ListMandates": {},
+            "ListAttempts": of_bill,
+            "ListDecisions": of_bill,
+            "GetBalance": {},
+            "ListCollections": of_bill,
+            "ListAllocations": {"payout_id": owner.payout["id"]},
+            "GetPayout": {"id": owner.payout["id"]},
+            "ListPayouts": {"id": owner.payout["id"]},
+            "GetTimeline": of_bill,
+            "Trace": {"reference": owner.paid["external_id"]},
+            "ListCases": of_bill,
+            "ListNotices": of_bill,
+        }[rpc.descriptor.name]
+    )
+
+
+async def assert_isolated(world, owner, rpc, ask):
+    """`ask` gives the text of the answer, or None for a refusal. The owner's own is the control."""
+
+    async def holdings():
+        return await owner.list("/v1/bills"), await owner.list("/v1/mandates")
+
+    def shows_owners(text):
+        # A row's error repeats the id that was asked for.
+        text = re.sub(r'detail"?: ".*?[^\\]"', "", text or "")
+        return any(mark in text for mark in owner.marks)
+
+    for claim in {}, {"merchant_id": owner.id}:
+        fields = await request_about(owner, rpc, **claim)
+        await world.advance()
+        before = await holdings()
+        assert not shows_owners(await ask(await world.merchant(), fields))
+        assert await holdings() == before
+        assert shows_owners(await ask(owner, fields))
+
+
+@pytest.mark.parametrize("rpc", MERCHANTS_RPCS, ids=name)
+async def test_no_rpc_shows_or_changes_another_merchants_data(table_world, owner, rpc):
+    async def ask(caller, fields):
+        request = ParseDict(fields, rpc.request())
+        try:
+            return str(await call(table_world, rpc.owner, rpc, request, caller.key))
+        except grpc.aio.AioRpcError as error:
+            status, reason = cause(error)
+        assert status == "NOT_FOUND" or reason == "UNKNOWN_CUSTOMER"
+        return None
+
+    await assert_isolated(table_world, owner, rpc, ask)
+
+
+@pytest.mark.parametrize(("rpc", "method", "path"), MERCHANTS_ROUTES, ids=name)
+async def test_no_route_shows_or_changes_another_merchants_data(
+    table_world, owner, rpc, method, path
+):
+    async def ask(caller, fields):
+        rest = {field: value for field, value in fields.items() if f"{{{field}}}" not in path}
+        where = "params" if method == "GET" else "json"
+        response = await caller.send(method, path.format_map(fields), **{where: rest})
+        if caller is not owner and "{" in path:
+            assert response.status_code == 404, response.text
+        if response.is_success:
+            return json.dumps(response.json())
+        status, code = refusal(response)
+        assert status == 404 or code == "UNKNOWN_CUSTOMER"
+        return None
+
+    await assert_isolated(table_world, owner, rpc, ask)
+
+
+def turned_away(world, owner, rpc):
+    """Each key that may not make the call, and why not."""
+    keys = load_keys(world.stack.data)
+    roles = {MERCHANT: owner.key, OPERATOR: keys.operator, SERVICE: keys.service}
+    too_weak = {key: "PERMISSION_DENIED" for role, key in roles.items() if role not in rpc.roles}
+    return dict.fromkeys(["", "nonsense", owner.key[:-1]], "UNAUTHENTICATED") | too_weak
+
+
+@pytest.mark.parametrize("rpc", RPCS, ids=name)
+async def test_every_rpc_needs_a_key_of_the_right_role(table_world, owner, rpc):
+    for service in servers(table_world, rpc):
+        for key, why in turned_away(table_world, owner, rpc).items():
+            assert await refused(call(table_world, service, rpc, rpc.request(), key)) == (why, why)
+
+
+@pytest.mark.parametrize(("rpc", "method", "path"), ROUTES, ids=name)
+async def test_every_route_needs_a_key_of_the_right_role(table_world, owner, rpc, method, path):
+    for key, why in turned_away(table_world, owner, rpc).items():
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        response = await table_world.http.request(method, path, headers=headers)
+        assert refusal(response) == (401 if why == "UNAUTHENTICATED" else 403, why)
+
+
+def test_no_merchant_may_give_evidence_move_money_or_read_a_log():
+    closed = {
+        "Observe",
+        "ResolveAttempt",
+        "Reserve",
+        "ReadEvents",
+        "CreateMerchant",
+        "AdvanceClock",
+    }
+
+    assert closed <= {rpc.descriptor.name for rpc in RPCS}
+    assert closed.isdisjoint(rpc.descriptor.name for rpc in MERCHANTS_RPCS)
