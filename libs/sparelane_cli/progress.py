@@ -2,11 +2,12 @@
 
 import sys
 
+from sparelane_cli.text import printable
+
 
 def say(text: str) -> None:
     """Control characters are spelled out: the text may quote a file, or a server's answer."""
-    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    print(shown, file=sys.stderr, flush=True)
+    print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
 def count(number: int, noun: str) -> str:

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 
 from sparelane_cli.errors import Failure
+from sparelane_cli.text import printable
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -91,7 +92,7 @@ class Api:
                 if response.status == 200 and content is not None:
                     return content
                 detail = (content or {}).get("detail", "Is that a Sparelane gateway?")
-                cause = f"{url} answered {response.status}. {detail}"
+                cause = f"{url} answered {response.status}. {printable(str(detail))}"
                 if response.status not in _RETRIED:
                     raise Refused(response.status, cause)
                 if (after := response.headers.get("Retry-After", "")).isdecimal():
