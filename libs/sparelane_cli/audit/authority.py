@@ -21,7 +21,7 @@ def check_charges(facts: Facts) -> Iterator[Violation]:
         if attempt := facts.attempt_of(charge):
             for code, detail in _faults(facts, charge, attempt):
                 yield violation(1, code, attempt.id, detail)
-        elif charge.bill_id in facts.bills:
+        elif charge.bill_id in facts.bills or charge.payment_id in facts.attempts:
             detail = f"No attempt accounts for the provider's charge {charge.id} on this bill."
             yield violation(1, "CHARGE_WITHOUT_ATTEMPT", charge.bill_id, detail)
 

@@ -46,23 +46,15 @@ def check_sums(facts: Facts) -> Iterator[Violation]:
 
 
 def check_sources(facts: Facts) -> Iterator[Violation]:
-    # Their allocations were copied to a later payout. One that arrived after all is recovered.
-    released = facts.ever_late | {
-        each.id for each in facts.payouts.values() if each.state in (Payout.FAILED, Payout.RETURNED)
-    }
-    carried: Counter[tuple[str, str]] = Counter()
-    for each in facts.allocations:
-        is_recovery = each.kind == "payout_recovery"
-        if each.payout_id not in released and not (is_recovery and facts.ever_late):
-            carried[each.collection_id, each.merchant_id] += each.net_cents
-
     collections = {each.id: each for each in facts.collections.values()}
-    for (collection_id, merchant_id), cents in carried.items():
+    for (collection_id, merchant_id), cents in _carried_cents(facts).items():
+        if cents <= 0:
+            continue
         collection = collections.get(collection_id)
         charge = collection and facts.charge_by_attempt.get(collection.attempt_id)
         if not (collection and charge and charge.settled_at and charge.merchant_id == merchant_id):
             detail = f"{dollars(cents)} goes to {merchant_id}, for whom it has not been settled."
-            yield violation(5, "PAID_UNSETTLED", collection_id, detail)
+            yield violation(5, "PAID_UNSETTLED", collection_id or merchant_id, detail)
         elif (
             charge.payment_id not in facts.in_conflict and charge.bill_id not in facts.parked_bills
         ):
@@ -70,6 +62,24 @@ def check_sources(facts: Facts) -> Iterator[Violation]:
             if cents > (payable := kept - collection.excess_cents - charge.fee_cents):
                 detail = f"{dollars(cents)} goes to the merchant, who is due {dollars(payable)}."
                 yield violation(5, "PAID_TOO_MUCH", collection_id, detail)
+
+
+def _carried_cents(facts: Facts) -> Counter[tuple[str, str]]:
+    """By collection and merchant: what payouts have carried, or the next one will."""
+    carried: Counter[tuple[str, str]] = Counter()
+    # The allocations of these payouts were copied for a later one.
+    released = set()
+    for payout in facts.payouts.values():
+        if payout.state in (Payout.FAILED, Payout.RETURNED):
+            released.add(payout.id)
+        elif payout.id in facts.ever_late:
+            released.add(payout.id)
+            # It arrived after all, so an allocation with no collection must recover it.
+            carried["", payout.merchant_id] += payout.amount_cents
+    for each in facts.allocations:
+        if each.payout_id not in released:
+            carried[each.collection_id, each.merchant_id] += each.net_cents
+    return carried
 
 
 def check_provider_payouts(facts: Facts) -> Iterator[Violation]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane_cli.progress import count
 from sparelane_cli.text import print_json, printable
 
 
@@ -14,5 +15,4 @@ def print_violations(violations: Sequence[Violation], *, as_json: bool) -> None:
     for each in violations:
         print(printable(f"Promise {each.promise}: {each.code} {each.about_id}"))
         print(printable(f"  {each.detail}"))
-    count = len(violations)
-    print(f"{count} violation{'s' * (count > 1)}." if count else "Promises 1 to 5 hold.")
+    print(f"{count(len(violations), 'violation')}." if violations else "Promises 1 to 5 hold.")
