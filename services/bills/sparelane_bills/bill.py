@@ -40,6 +40,7 @@ class Bill(Terms):
     window_ends_at: datetime | None = None
     # What the payer was last told to expect.
     noticed_at: datetime | None = None
+    # The whole bill, so that a rise after collection is news however small the rest.
     noticed_cents: int = 0
     noticed_date: date | None = None
     noticed_method: str = ""

@@ -97,7 +97,7 @@ def decide_cover(bill: Bill, cover: Cover, *, now: datetime) -> list[Change]:
     planned = replace(
         planned,
         noticed_at=now,
-        noticed_cents=bill.outstanding_cents,
+        noticed_cents=bill.amount_cents,
         noticed_date=schedule.local_date(bill, plan.collect_at),
         noticed_method=cover.masked,
     )

@@ -37,7 +37,7 @@ def plan(bill: Bill, *, rail: str, method: str, now: datetime) -> Plan | None:
     if bill.noticed_at and bill.noticed_date:
         as_told = after_notice(bill.noticed_at, is_new=False)
         if (
-            bill.outstanding_cents <= bill.noticed_cents
+            bill.amount_cents <= bill.noticed_cents
             and local_date(bill, as_told.collect_at) >= bill.noticed_date
             and method == bill.noticed_method
         ):
