@@ -1,0 +1,166 @@
+"""What webhooks, look-ups and an operator's word may and may not decide."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+from webhooks import deliver, event, evidence, signed
+from world import pick, refusal
+
+DECISION = {"operator": "Kim", "reason": "The provider wrote to us.", "evidence": "Ticket 7"}
+
+
+async def sent(world, merchant, *tokens, rail="card"):
+    """A bill that has just been charged, its attempt, and the provider's entry for that."""
+    bill = await merchant.bill(*tokens, rail=rail, due_date=world.day(3))
+    await world.advance(to=bill["collect_at"])
+    (attempt,) = await merchant.attempts(bill)
+    (charge,) = await world.books("charges", bill_id=bill["id"])
+    return bill, attempt, charge
+
+
+async def resolve(world, attempt, state):
+    path = f"/v1/attempts/{attempt['id']}/resolve"
+    return await world.operator.send("POST", path, json={"state": state, **DECISION})
+
+
+async def test_one_signed_event_20_times_at_once_is_applied_once_and_counted(world, merchant):
+    bill, attempt, charge = await sent(world, merchant, "timeout_no_webhook")
+    body = event(charge, "succeeded")
+    headers = signed(world, body)
+
+    await asyncio.gather(*(deliver(world, body, headers) for _ in range(20)))
+    await world.advance()
+
+    heard = [each for each in await evidence(world, attempt) if each["event_id"]]
+    assert Counter(pick(heard, "verdict")) == {"apply": 1, "duplicate": 19}
+    assert await merchant.balance() == {"pending": 10_000}
+    assert pick(await merchant.of(bill, "notices"), "kind") == ["UPCOMING", "RECEIPT"]
+
+
+async def test_a_webhook_a_look_up_and_an_operator_all_resolve_unknown_alike(world):
+    merchants = [await world.merchant() for _ in range(3)]
+    bills = [await each.bill("timeout_no_webhook", due_date=world.day(3)) for each in merchants]
+    await world.advance(days=1)
+    attempts = [(await m.attempts(b))[0] for m, b in zip(merchants, bills, strict=True)]
+    assert pick(attempts, "state") == ["UNKNOWN"] * 3
+
+    (charge,) = await world.books("charges", bill_id=bills[0]["id"])
+    await deliver(world, event(charge, "succeeded"))
+    assert (await resolve(world, attempts[1], "SUCCEEDED")).is_success
+    await world.advance(minutes=10)
+
+    sources = []
+    for merchant, bill, attempt in zip(merchants, bills, attempts, strict=True):
+        told = Counter(pick(await merchant.timeline(bill), "type"))
+        assert (told["bill.collected"], told["collection.confirmed"]) == (1, 1)
+        assert await merchant.balance() == {"pending": 10_000}
+        assert await merchant.open_cases(bill) == set()
+        sources.append((await evidence(world, attempt))[-1]["source"])
+    assert sources == ["provider_webhook", "operator", "provider_query"]
+
+    await world.advance(days=8)
+    assert [await each.paid_out() for each in merchants] == [[("succeeded", 9_830)]] * 3
+
+
+async def test_an_operators_decision_records_previous_state_reason_identity_and_evidence(
+    world, merchant
+):
+    _, attempt, _ = await sent(world, merchant, "timeout_no_webhook")
+
+    assert (await resolve(world, attempt, "SUCCEEDED")).json()["state"] == "SUCCEEDED"
+
+    record = (await evidence(world, attempt))[-1]
+    assert (record["source"], record["status_before"]) == ("operator", "UNKNOWN")
+    assert all(words in record["note"] for words in DECISION.values())
+    assert refusal(await resolve(world, attempt, "FAILED")) == (409, "ATTEMPT_NOT_UNKNOWN")
+
+
+async def test_an_operators_word_that_nothing_was_taken_lets_the_backup_go(world, merchant):
+    bill = await merchant.bill("timeout_not_received", "ok", due_date=world.day(3))
+    await world.advance(to=bill["collect_at"])
+    (attempt,) = await merchant.attempts(bill)
+
+    await resolve(world, attempt, "FAILED")
+    await world.advance(days=1)
+
+    assert pick(await merchant.attempts(bill), "state") == ["FAILED", "SUCCEEDED"]
+    assert await world.charges(bill) == [("succeeded", 10_000)]
+    assert await merchant.open_cases(bill) == set()
+
+
+async def test_the_providers_evidence_still_counts_after_an_operators_mistake(world, merchant):
+    bill, attempt, _ = await sent(world, merchant, "timeout_then_success")
+
+    assert (await resolve(world, attempt, "FAILED")).json()["state"] == "FAILED"
+    await world.advance(days=2)
+
+    assert await merchant.state(bill) == "COLLECTED"
+    assert await merchant.open_cases(bill) == {"LATE_SUCCESS"}
+    assert await world.charges(bill) == [("succeeded", 10_000)]
+
+
+async def test_a_lost_request_is_looked_up_within_minutes_and_sent_under_its_first_key(
+    world, merchant
+):
+    bill = await merchant.bill("timeout_not_received", "ok", due_date=world.day(3))
+    await world.advance(to=bill["collect_at"])
+    (attempt,) = await merchant.attempts(bill)
+    assert (attempt["state"], await world.charges(bill)) == ("UNKNOWN", [])
+
+    await world.advance(minutes=10)
+
+    assert pick(await merchant.attempts(bill), "id", "state") == [(attempt["id"], "SUCCEEDED")]
+    assert pick(await world.books("charges", bill_id=bill["id"]), "payment_id") == [attempt["id"]]
+
+
+async def test_a_failure_webhook_ends_no_lease_unless_a_look_up_confirms_it(world, merchant):
+    bill, attempt, charge = await sent(world, merchant, "ok", "ok", rail="becs")
+
+    await deliver(world, event(charge, "declined", code="account_closed"))
+    await world.advance()
+
+    assert pick(await evidence(world, attempt), "source", "state")[-2:] == [
+        ("provider_webhook", "declined"),
+        ("provider_query", "pending"),
+    ]
+    assert pick(await merchant.attempts(bill), "state") == ["PENDING"]
+    assert await world.charges(bill) == [("pending", 10_000)]
+
+
+@pytest.mark.parametrize(
+    ("difference", "case"),
+    [
+        ({"amount_cents": 9_999}, ("MISMATCH", "operator")),
+        ({"currency": "NZD"}, ("MISMATCH", "operator")),
+        ({"token": "ok:another"}, ("MISMATCH", "operator")),
+        ({"payer_id": "cus_another"}, ("MISMATCH", "operator")),
+        ({"merchant_id": "mer_another"}, ("WRONG_TENANT", "security")),
+    ],
+    ids=lambda value: next(iter(value)),
+)
+async def test_a_webhook_that_does_not_match_changes_nothing_and_opens_a_case(
+    world, merchant, difference, case
+):
+    bill, _, charge = await sent(world, merchant, "ok", rail="becs")
+
+    await deliver(world, event(charge, "succeeded", **difference))
+    await world.advance()
+
+    assert pick(await merchant.attempts(bill), "state") == ["PENDING"]
+    assert pick(await merchant.list("/v1/cases", state="OPEN"), "kind", "owner") == [case]
+    assert await merchant.balance() == {}
+
+
+async def test_a_webhook_that_matches_nothing_yet_is_kept_and_matched_again(world, merchant):
+    bill, attempt, charge = await sent(world, merchant, "timeout_no_webhook")
+
+    await deliver(world, event(charge, "succeeded", payment_id=""))
+    await world.advance()
+    assert await merchant.state(bill) == "COLLECTING"
+    assert pick(await world.operator.list("/v1/cases", kind="UNMATCHED_EVENT"), "state") == ["OPEN"]
+
+    await world.advance(minutes=10)
+    assert "provider_webhook" in pick(await evidence(world, attempt), "source")
+    assert await world.operator.list("/v1/cases", kind="UNMATCHED_EVENT", state="OPEN") == []
+    assert await merchant.balance() == {"pending": 10_000}

@@ -1,0 +1,181 @@
+"""How a $100 bill ends with each of the sandbox's tokens. All go through one run of the clock."""
+
+import asyncio
+from typing import NamedTuple
+
+import pytest
+from world import pick
+
+from sparelane_sandbox.behaviours import TOKENS
+
+FEES = {"card": 170, "becs": 100, "payto": 100}
+
+# An attempt's state, execution and outcome.
+SETTLED = ("SUCCEEDED", "ACCEPTED", "SETTLED")
+RETURNED = ("SUCCEEDED", "ACCEPTED", "RETURNED")
+CHARGED_BACK = ("SUCCEEDED", "ACCEPTED", "REVERSED")
+DECLINED = ("DECLINED", "REJECTED", None)
+DISHONOURED = ("DECLINED", "ACCEPTED", "FAILED")
+UNCERTAIN = ("UNKNOWN", "UNCERTAIN", None)
+
+
+class Ending(NamedTuple):
+    bill: str
+    attempts: list
+    # In the provider's books.
+    charges: list
+    collections: list
+    cases: set
+    payouts: list
+    balance: dict
+
+
+def endings(rail):
+    """By the mandate's tokens. A backup that works shows whether anything more was tried."""
+    net = 10_000 - FEES[rail]
+    paid = [("succeeded", net)]
+    refused, refused_collections = (DISHONOURED, ["FAILED"]) if rail == "becs" else (DECLINED, [])
+
+    def collected(declines=0):
+        attempts = [*[refused] * declines, SETTLED]
+        charges = [*["declined"] * declines, "succeeded"]
+        collections = [*refused_collections * declines, "ELIGIBLE"]
+        return Ending("COLLECTED", attempts, charges, collections, set(), paid, {})
+
+    def failed(declines=1):
+        collections = refused_collections * declines
+        return Ending(
+            "FAILED", [refused] * declines, ["declined"] * declines, collections, set(), [], {}
+        )
+
+    def uncertain(charge, *cases):
+        return Ending("COLLECTING", [UNCERTAIN], [charge], [], {"UNKNOWN_OUTCOME", *cases}, [], {})
+
+    def taken_back(attempt, collection, case):
+        debt = {"available": -10_000}
+        return Ending("EXCEPTION", [attempt], ["reversed"], [collection], {case}, paid, debt)
+
+    return {
+        "ok ok": collected(),
+        "hard_decline": failed(),
+        "hard_decline ok": collected(declines=1),
+        "invalid_token": failed(),
+        # A card's window closes before its retries are spent.
+        "insufficient_funds": failed({"card": 4, "payto": 3, "becs": 2}[rail]),
+        "insufficient_funds ok": collected(declines=1),
+        "insufficient_funds_once": collected(declines=1),
+        "authentication_required ok": failed(),
+        "timeout_then_success ok": collected(),
+        "timeout_no_webhook ok": collected(),
+        "timeout_not_received ok": collected(),
+        "unknown_forever ok": uncertain("pending"),
+        "webhook_first ok": collected(),
+        "shuffled_webhooks ok": collected(),
+        "stale_failure ok": collected(),
+        "late_success": collected()._replace(cases={"LATE_SUCCESS"}),
+        "wrong_amount ok": uncertain("succeeded", "MISMATCH"),
+        "late_return ok": taken_back(RETURNED, "REVERSED", "PAYMENT_RETURNED"),
+        "dispute ok": taken_back(CHARGED_BACK, "DISPUTED", "DISPUTE"),
+    }
+
+
+ENDINGS = {(rail, tokens): end for rail in FEES for tokens, end in endings(rail).items()}
+ENDINGS["card", "reused_reference ok"] = ENDINGS["card", "wrong_amount ok"]._replace(
+    cases={"UNKNOWN_OUTCOME", "REUSED_REFERENCE"}
+)
+# The second $100 is the payer's. The merchant is paid once, and bears both fees.
+ENDINGS["card", "late_success ok"] = Ending(
+    "COLLECTED",
+    [SETTLED, SETTLED],
+    ["succeeded", "succeeded"],
+    ["ELIGIBLE", "ELIGIBLE"],
+    {"LATE_SUCCESS", "EXCESS_HELD"},
+    [("succeeded", 9_830)],
+    {"owed_to_payers": 10_000, "available": -170},
+)
+
+
+@pytest.fixture(scope="module")
+async def bills(module_world):
+    """Each has a merchant of its own, so that balances and payouts tell of it alone."""
+    world = module_world
+
+    async def submit(rail, tokens):
+        merchant = await world.merchant()
+        return merchant, await merchant.bill(*tokens.split(), rail=rail)
+
+    # Gives `reused_reference` a reference to take.
+    await (await world.merchant()).bill("ok", due_date=world.day(4))
+    submitted = await asyncio.gather(*(submit(*case) for case in ENDINGS))
+    await world.advance(days=33)
+    yield dict(zip(ENDINGS, submitted, strict=True))
+    assert await world.violations() == []
+
+
+@pytest.mark.parametrize(("rail", "tokens"), ENDINGS)
+async def test_a_token_ends_as_designed(bills, rail, tokens):
+    merchant, bill = bills[rail, tokens]
+    attempts = await merchant.attempts(bill)
+
+    assert ENDINGS[rail, tokens] == Ending(
+        bill=await merchant.state(bill),
+        attempts=pick(attempts, "state", "execution", "outcome"),
+        charges=[status for status, _ in await merchant.world.charges(bill)],
+        collections=pick(await merchant.collections(bill), "state"),
+        cases=await merchant.open_cases(bill),
+        payouts=await merchant.paid_out(),
+        balance=await merchant.balance(),
+    )
+    assert set(pick(attempts, "rail", "authorization")) == {(rail, "AUTHORIZED")}
+
+
+def test_every_token_has_an_ending():
+    assert {tokens.split()[0] for _, tokens in ENDINGS} == set(TOKENS)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "last_notice", "last_event"),
+    [
+        ("ok ok", "RECEIPT", "bill.collected"),
+        ("insufficient_funds", "COLLECTION_FAILED", "bill.failed"),
+        ("authentication_required ok", "ACTION_NEEDED", "bill.failed"),
+        ("late_return ok", "PAYMENT_REVERSED", "bill.reversed"),
+    ],
+)
+@pytest.mark.parametrize("rail", FEES)
+async def test_payer_and_merchant_are_told_how_a_bill_ended(
+    bills, rail, tokens, last_notice, last_event
+):
+    merchant, bill = bills[rail, tokens]
+
+    assert pick(await merchant.of(bill, "notices"), "kind")[-1] == last_notice
+    assert pick(await merchant.timeline(bill), "type").count(last_event) == 1
+
+
+async def test_a_reused_reference_is_a_security_case(bills):
+    merchant, _ = bills["card", "reused_reference ok"]
+
+    assert pick(await merchant.list("/v1/cases", kind="REUSED_REFERENCE"), "owner") == ["security"]
+
+
+async def test_money_that_matches_nothing_goes_to_suspense_with_a_case(bills, module_world):
+    operator = module_world.operator
+    misreported = [
+        charge["amount_cents"] - charge["fee_cents"]
+        for charge in await module_world.books("charges")
+        if charge["token"].startswith(("wrong_amount", "reused_reference"))
+    ]
+
+    cases = await operator.list("/v1/cases", kind="UNMATCHED_MONEY", state="OPEN")
+    accounts = (await operator.get("/v1/trial-balance"))["accounts"]
+    assert sorted(pick(cases, "amount_cents")) == sorted(misreported)
+    assert ("suspense", -sum(misreported)) in pick(accounts, "name", "balance_cents")
+
+
+async def test_the_books_hold_what_the_provider_holds(bills, module_world):
+    at_provider = await module_world.http.get(f"{module_world.stack.ready.sandbox}/books/balance")
+
+    trial = await module_world.operator.get("/v1/trial-balance")
+    accounts = dict(pick(trial["accounts"], "name", "balance_cents"))
+    assert accounts["provider_balance"] == at_provider.json()["balance_cents"]
+    assert sum(accounts.values()) == 0
