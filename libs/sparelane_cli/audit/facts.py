@@ -55,9 +55,10 @@ class Facts:
     # The ledger's. Debits are positive.
     account_cents: Mapping[str, int]
     cases: Sequence[Case]
-    # These take a call each, so they are read only where they matter: the histories of amended
-    # bills, the evidence on contested attempts, and the zones of merchants with monthly ceilings.
-    histories: Mapping[str, Sequence[BillChange]] = field(default_factory=dict)
+    # By bill: the changes that issued its leases, in order.
+    leases: Mapping[str, Sequence[BillChange]] = field(default_factory=dict)
+    # These take a call each, so they are read only where they matter: the evidence on contested
+    # attempts, and the time zones of merchants with monthly ceilings.
     evidence: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     zones: Mapping[str, ZoneInfo] = field(default_factory=dict)
 
@@ -81,11 +82,8 @@ class Facts:
 
     def leased_cents(self, attempt: Attempt) -> int:
         """The bill's amount at the version for which the attempt's lease was issued."""
-        if (history := self.histories.get(attempt.bill_id)) is None:
-            bill = self.bills.get(attempt.bill_id)
-            return bill.amount_cents if bill else 0
-        leases = [change.amount_cents for change in history if change.type == "bill.collecting"]
-        return leases[attempt.lease_number - 1] if attempt.lease_number <= len(leases) else 0
+        leases, number = self.leases.get(attempt.bill_id, ()), attempt.lease_number
+        return leases[number - 1].amount_cents if 0 < number <= len(leases) else 0
 
     def was_written_off(self, attempt_id: str) -> bool:
         """The provider, when asked, or else an operator certified that it had taken nothing."""

@@ -8,7 +8,12 @@ from zoneinfo import ZoneInfo
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt, ListAttemptsRequest
 from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest
-from sparelane.bills.v1.bills_pb2 import ListBillChangesRequest, ListBillsRequest
+from sparelane.bills.v1.bills_pb2 import (
+    BillChange,
+    FindBillChangesRequest,
+    FindBillChangesResponse,
+    ListBillsRequest,
+)
 from sparelane.core.v1.runtime_pb2 import AuditRequest, AuditResponse, Violation
 from sparelane.gateway.v1.gateway_pb2 import GetMerchantRequest, Merchant
 from sparelane.ledger.v1 import ledger_pb2 as ledger
@@ -18,7 +23,7 @@ from sparelane.reconciler.v1.reconciler_pb2 import ListCasesRequest
 from sparelane.runtime import contracts
 from sparelane.runtime.client import Client
 from sparelane_cli.audit.books import read_books
-from sparelane_cli.audit.facts import Facts
+from sparelane_cli.audit.facts import Facts, grouped
 
 T = TypeVar("T")
 
@@ -71,9 +76,6 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
 
 
 async def _add_details(client: Client, facts: Facts) -> Facts:
-    async def history(bill_id: str) -> list[Any]:
-        return await _list(client, ListBillChangesRequest(bill_id=bill_id))
-
     async def evidence(attempt_id: str) -> list[Any]:
         return await _list(client, ListEvidenceRequest(payment_id=attempt_id), to="attempts")
 
@@ -81,16 +83,22 @@ async def _add_details(client: Client, facts: Facts) -> Facts:
         merchant = await client.call(GetMerchantRequest(merchant_id=merchant_id), Merchant)
         return ZoneInfo(merchant.time_zone)
 
-    amended = (
-        b.id for b in facts.bills.values() if b.version > 1 and b.id in facts.charges_by_bill
-    )
     capped = {each.merchant_id for each in facts.mandates.values() if each.max_monthly_cents}
     return replace(
         facts,
-        histories=await _for_each(amended, history),
+        leases=await _leases(client, list(facts.charges_by_bill)),
         evidence=await _for_each(_contested(facts), evidence),
         zones=await _for_each(capped, zone),
     )
+
+
+async def _leases(client: Client, bill_ids: list[str]) -> dict[str, list[BillChange]]:
+    changes: list[BillChange] = []
+    for start in range(0, len(bill_ids), _PAGE_ROWS):
+        some = bill_ids[start : start + _PAGE_ROWS]
+        request = FindBillChangesRequest(bill_ids=some, type="bill.collecting")
+        changes += (await client.call(request, FindBillChangesResponse)).changes
+    return grouped(changes, lambda change: change.bill_id)
 
 
 def _contested(facts: Facts) -> Iterable[str]:

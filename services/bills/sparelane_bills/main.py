@@ -5,7 +5,7 @@ from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
 from sparelane_bills import cover, customers, intake, leases
 from sparelane_bills.store import BILLS, HISTORY
-from sparelane_bills.views import Views, list_changes
+from sparelane_bills.views import Views, find_changes, list_changes
 
 
 class BillsSettings(Environment):
@@ -38,6 +38,7 @@ def build(service: Service) -> None:
     service.read(pb.GetPayerBillRequest, views.get_payer_bill)
     service.read(pb.ListBillsRequest, views.list_bills)
     service.read(pb.ListBillChangesRequest, list_changes)
+    service.read(pb.FindBillChangesRequest, find_changes)
 
     service.timer(BILLS, "check_at", cover.apply_covers, prepare=partial(cover.recheck, client))
     service.timer(BILLS, "lease_at", leases.issue_leases)

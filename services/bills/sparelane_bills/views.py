@@ -7,6 +7,7 @@ from sparelane.messages import to_message
 from sparelane.refusal import not_found
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
+from sparelane.runtime.tables import any_of
 from sparelane_bills import store
 from sparelane_bills.bill import Bill
 from sparelane_bills.store import BILLS, HISTORY
@@ -44,3 +45,9 @@ async def list_changes(tx: Tx, request: pb.ListBillChangesRequest) -> pb.ListBil
     changes, cursor = await page(tx, HISTORY, request)
     data = [to_message(pb.BillChange, change) for change in changes]
     return pb.ListBillChangesResponse(data=data, next_cursor=cursor)
+
+
+async def find_changes(tx: Tx, request: pb.FindBillChangesRequest) -> pb.FindBillChangesResponse:
+    c = HISTORY.c
+    changes = await HISTORY.select(tx, any_of(c.bill_id, request.bill_ids), c.type == request.type)
+    return pb.FindBillChangesResponse(changes=[to_message(pb.BillChange, each) for each in changes])
