@@ -8,7 +8,7 @@ from samples import NOW, attempt
 
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.evidence import SAID, SILENT, next_call, weigh
-from sparelane.provider.payment import LIVE, REFUSED, REVERSED, Status
+from sparelane.provider.payment import LIVE, REFUSED, REVERSED, Status, unresolved
 from sparelane.rows import replace
 
 ADAPTER, QUERY, WEBHOOK, REPORT = "adapter", "provider_query", "provider_webhook", "statement"
@@ -83,6 +83,17 @@ def test_only_a_look_up_begun_after_a_doubt_settles_it():
     assert hear(doubted, QUERY, "declined", checking="").payment.doubt == "succeeded"
     assert hear(doubted, QUERY, "not_found", checking="succeeded").payment.doubt == "succeeded"
     assert hear(doubted, QUERY, "declined", checking="succeeded").payment.doubt == ""
+
+
+@pytest.mark.parametrize(
+    ("answer", "doubt"), [("cancelled", ""), ("no_answer", ""), ("pending", "pending")]
+)
+def test_an_operators_write_off_holds_sends_until_the_provider_is_asked(answer, doubt):
+    written_off = hear(attempt(status="UNKNOWN"), "operator", "cancelled").payment
+    assert (written_off.status, unresolved(written_off)) == ("FAILED", "DOUBTED")
+    fenced = hear(written_off, QUERY, answer, checking=written_off.doubt).payment
+    assert fenced.doubt == doubt
+    assert hear(fenced, QUERY, answer, checking=fenced.doubt).payment.doubt == doubt
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,11 @@ def declined(method=CARD, ago=timedelta(0), decline="soft"):
             [declined(ago=DAY, decline="authentication")],
             ("STOP", "AUTHENTICATION_REQUIRED", None, None),
         ),
+        (
+            facts(DEBIT),
+            [attempt(method=DEBIT, status="FAILED", recalled=True, ended_at=NOW)] * 5,
+            ("CHARGE", "PRIMARY_METHOD", NOW, DEBIT),
+        ),
         # What never reached the provider uses up nothing.
         (
             facts(DEBIT),
@@ -87,6 +92,7 @@ def test_a_retry_must_fall_inside_the_window(left, action):
         ({"period_ends_at": NOW}, facts(), [], "MONTH_ENDED"),
         ({}, facts(revoked_at=NOW), [], "MANDATE_REVOKED"),
         ({}, facts(revoked_at=NOW + SECOND), [], ""),
+        ({}, facts(revoked_at=NOW + SECOND, state="REVOKED"), [], "MANDATE_REVOKED"),
         ({}, facts(max_amount_cents=10_000), [], ""),
         ({}, facts(max_amount_cents=9_999), [], "ABOVE_MANDATE_LIMIT"),
         ({}, facts(blocked=[CARD]), [], "METHOD_BLOCKED"),

@@ -49,6 +49,8 @@ def _rules(statuses: Iterable[Status], **rules: Rule) -> dict[tuple[Status, str]
     return {(status, said): rule for status in statuses for said, rule in rules.items()}
 
 
+# An operator has written the payment off, and the provider has yet to be asked to cancel it.
+_UNFENCED: Final = "unfenced"
 _STALE: Final = Rule("stale")
 _DUPLICATE: Final = Rule("duplicate")
 _CONFLICT: Final = Rule("conflict", webhook_suffices=False, case="CONFLICTING_EVIDENCE")
@@ -144,9 +146,8 @@ def weigh(
 
     if seen.reference and not payment.provider_reference and rule is not _CONFLICT:
         payment = replace(payment, provider_reference=seen.reference)
-    settles_doubt = said not in SILENT and seen.source != "provider_webhook"
-    if settles_doubt and payment.doubt in (said, checking):
-        payment = replace(payment, doubt="")
+    if (doubt := _doubt(payment, seen.source, said, checking)) != payment.doubt:
+        payment = replace(payment, doubt=doubt)
     moves = ()
     for status in rule.path:
         cause = "" if status in (*LIVE, "SUCCEEDED") else seen.code or said
@@ -166,6 +167,20 @@ def weigh(
         moves, verdict = (*moves, payment), "apply"
     detail = rule.case and f"The {seen.source} says {said}, against the evidence before it."
     return Finding(verdict, moves, payment, rule.case, detail)
+
+
+def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:
+    """While there is one, nothing more is sent for the same money."""
+    if source == "operator" and said == "cancelled":
+        return _UNFENCED
+    if source == "provider_query" and said == "pending" and payment.status in REFUSED:
+        return said
+    if payment.doubt == checking == _UNFENCED:
+        return ""
+    settled = (
+        said not in SILENT and source != "provider_webhook" and payment.doubt in (said, checking)
+    )
+    return "" if settled else payment.doubt
 
 
 def _mismatch(payment: Payment, seen: Observation, holder: str | None) -> tuple[str, str] | None:

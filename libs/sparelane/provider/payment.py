@@ -50,7 +50,7 @@ class Payment(Row):
     code: str = ""
     # Of a decline: hard, soft or authentication.
     decline: str = ""
-    # What a webhook said against a finished status, until a look-up settles it.
+    # What speaks against a finished status, until a look-up settles it.
     doubt: str = ""
     # The owner no longer wants it.
     recalled: bool = False
@@ -73,6 +73,9 @@ class Move(NamedTuple, Generic[P]):
 
 def unresolved(payment: Payment) -> str:
     """Why the provider has to be asked again. Empty if it need not be."""
+    if payment.status == "PENDING" and payment.recalled:
+        # The time in which it can be cancelled is short, and one request to may be lost.
+        return "RECALLED"
     if payment.status in ("UNKNOWN", "PENDING"):
         return payment.status
     return "DOUBTED" if payment.doubt else ""

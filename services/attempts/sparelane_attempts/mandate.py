@@ -51,7 +51,8 @@ class Mandate(Row):
 
 def why_not_covered(mandate: Mandate, bill_cents: int, blocked: Blocked, *, now: datetime) -> str:
     """Empty if the mandate covers a bill of that amount."""
-    if mandate.revoked_at and now >= mandate.revoked_at:
+    # `now` was read before the mandate's lock was taken, and may be older than the revocation.
+    if mandate.state == "REVOKED" or (mandate.revoked_at and now >= mandate.revoked_at):
         return "MANDATE_REVOKED"
     if bill_cents > mandate.max_amount_cents:
         return "ABOVE_MANDATE_LIMIT"

@@ -124,6 +124,8 @@ def choose_method(
     options = []
     for method in usable:
         tries = [a for a in earlier if a.submitted_at and a.saved_method == method]
+        # A charge that was cancelled because the bill changed is no fault of the method's.
+        tries = [a for a in tries if not (a.recalled and a.status == "FAILED")]
         failures = [a.ended_at for a in tries if a.ended_at and a.status != "SUCCEEDED"]
         if len(failures) >= policy.tries_max[method.rail]:
             continue

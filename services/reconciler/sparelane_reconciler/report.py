@@ -73,7 +73,9 @@ async def store_page(tx: Tx, page: Page) -> None:
     await LINES.insert(tx, lines)
     for (kind, _), line in zip(report.lines, lines, strict=True):
         sign = _SIGNS.get((kind, line.state), 0)
-        if not sign or line.verdict in ("unmatched", "mismatch", "conflict"):
+        # A reversal may be known already from its webhook. A settlement can be news only once.
+        fitting = ("apply",) if line.state == "succeeded" else ("apply", "duplicate")
+        if not sign or line.verdict not in fitting:
             _send_to_suspense(tx, line, sign * line.amount_cents - line.fee_cents)
     read_at = _next_morning(tx.now) if report.is_last else tx.now
     await READERS.update(tx, [replace(reader, cursor=report.cursor, read_at=read_at)])

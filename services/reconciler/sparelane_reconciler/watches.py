@@ -5,16 +5,16 @@ from sparelane.messages import data_of, to_message
 from sparelane.payments.v1 import payments_pb2 as pb
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane_reconciler.policy import PENDING_CHECKS_MAX, WATCH_CASES, next_look_up
+from sparelane_reconciler.policy import WATCH_CASES, next_look_up
 from sparelane_reconciler.store import WATCHES, Watch
 
 
 def _has_case(watch: Watch) -> bool:
-    return watch.reason != "PENDING" or watch.checks >= PENDING_CHECKS_MAX
+    return watch.checks >= WATCH_CASES[watch.reason].checks
 
 
 def _raise_case(tx: Tx, watch: Watch) -> None:
-    kind, detail = WATCH_CASES[watch.reason]
+    kind, _, detail = WATCH_CASES[watch.reason]
     tx.raise_case(kind, watch.payment_id, watch, detail, watch.amount_cents)
 
 
@@ -24,7 +24,7 @@ async def note_payments(tx: Tx, events: list[Event]) -> None:
     watches = dict(loaded)
     for event, payment in zip(events, told, strict=True):
         if (old := watches.pop(payment.payment_id, None)) and _has_case(old):
-            tx.clear_case(WATCH_CASES[old.reason][0], old.payment_id, old)
+            tx.clear_case(WATCH_CASES[old.reason].kind, old.payment_id, old)
         if event.type == "payment.unresolved":
             watches[payment.payment_id] = watch = Watch(
                 payment_id=payment.payment_id,
