@@ -7,6 +7,7 @@ from typing import Any, Final
 import msgspec
 from google.api import annotations_pb2
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json, to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -92,14 +93,13 @@ class Route:
             if len(place) < 2 or place[0] != self._items:
                 raise invalid([_cause(e["loc"], e["msg"]) for e in error.errors()])
             causes.setdefault(int(place[1]), []).append(_cause(place[2:], each["msg"]))
-        rows = msgspec.json.decode(body, type=dict[str, list[msgspec.Raw]])[str(self._items)]
-        item = self.rpc.request.DESCRIPTOR.fields_by_name[str(self._items)].message_type
-        reader = TypeAdapter(shapes.request_shape(item))
-        items: list[object] = [
-            {} if index in causes else reader.validate_json(bytes(row), strict=True)
-            for index, row in enumerate(rows)
-        ]
-        return {str(self._items): items}, {index: invalid(why) for index, why in causes.items()}
+        content, name = from_json(body), str(self._items)
+        rows = content[name]
+        content[name] = [row for index, row in enumerate(rows) if index not in causes]
+        fields = self.input.validate_json(to_json(content), strict=True)
+        readable = iter(fields[name])
+        fields[name] = [{} if index in causes else next(readable) for index in range(len(rows))]
+        return fields, {index: invalid(why) for index, why in causes.items()}
 
 
 def _cause(place: tuple[int | str, ...], message: str) -> str:
