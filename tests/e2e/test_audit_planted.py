@@ -130,7 +130,7 @@ PLANTS = [
     (1, "CHARGE_WITHOUT_ATTEMPT", "other", sent_again("paid_attempt", bill_id="other")),
     (1, "WRONG_AMOUNT", "paid_attempt", at_provider("paid_attempt", "amount_cents = 10001")),
     (1, "WRONG_AMOUNT", "short_attempt", close("MISMATCH")),
-    (1, "ABOVE_BILL", "paid_attempt", history("paid", "amount_cents = 9999")),
+    (1, "ABOVE_BILL", "paid_attempt", history("paid", "owed_cents = 9999")),
     # No lease was issued.
     (1, "ABOVE_BILL", "paid_attempt", history("paid", "type = 'bill.scheduled'")),
     # The bill is $300 now, and was $100 then.

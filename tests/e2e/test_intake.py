@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from world import pick, refusal
 
-from sparelane.calendar import SYDNEY, add_banking_days
+from sparelane.calendar import SYDNEY, Calendar
 
 ONE_CHARGE = [("succeeded", 10_000)]
 
@@ -23,7 +23,11 @@ async def test_a_charge_is_planned_three_days_early_and_a_debit_three_banking_da
     }
 
     friday = due - timedelta(days=3)
-    assert planned == {"card": friday, "payto": friday, "becs": add_banking_days(due, -3)}
+    assert planned == {
+        "card": friday,
+        "payto": friday,
+        "becs": Calendar().add_banking_days(due, -3),
+    }
     assert planned["becs"] < friday
 
 

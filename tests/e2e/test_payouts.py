@@ -6,7 +6,7 @@ import pytest
 from webhooks import deliver, event, signed
 from world import pick
 
-from sparelane.calendar import add_banking_days
+from sparelane.calendar import Calendar
 
 NET = 9_830
 
@@ -52,7 +52,7 @@ async def test_one_payout_a_banking_day_carries_each_collection_once(world, merc
     payouts = await merchant.list("/v1/payouts")
     days = [date.fromisoformat(day) for day in pick(payouts, "banking_date")]
     assert len(days) > 1
-    assert days[1:] == [add_banking_days(day, 1) for day in days[:-1]]
+    assert days[1:] == [Calendar().add_banking_days(day, 1) for day in days[:-1]]
     carried = []
     for payout in payouts:
         parts = await allocations(merchant, payout)
@@ -102,7 +102,7 @@ async def test_a_stale_event_changes_no_payout_and_a_return_twice_is_booked_once
         payout = await until_paying(world, merchant)
     path = f"/v1/payouts/{payout['id']}"
     (entry,) = await world.books("payouts", merchant_id=merchant.id)
-    arrives = add_banking_days(world.today, 1)
+    arrives = Calendar().add_banking_days(world.today, 1)
     await world.advance(to=f"{arrives}T01:00:00Z")
 
     await deliver(world, event(entry, "pending", "payout"))

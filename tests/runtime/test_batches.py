@@ -7,16 +7,20 @@ import sqlalchemy as sa
 from samples import NOW, mandate
 
 from sparelane.attempts.v1.mandates_pb2 import Cover
+from sparelane.bills.v1.bills_pb2 import CreateBillRequest
 from sparelane.core.v1.core_pb2 import Events
+from sparelane.defaults import default_settings
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.observe import Heard, observe
 from sparelane.runtime import log
+from sparelane.runtime.merchants import store_settings
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.leases import take_leases
 from sparelane_attempts.store import ATTEMPTS, MANDATES
 from sparelane_bills import intake, leases
 from sparelane_bills.bill import Terms
-from sparelane_bills.store import BILLS, CUSTOMERS, MERCHANTS, Customer, Merchant
+from sparelane_bills.cover import question
+from sparelane_bills.store import BILLS, CUSTOMERS, Customer
 from sparelane_bills.views import Views
 from sparelane_ledger.money_in import book_attempts
 
@@ -34,7 +38,8 @@ def submission(number):
         description="",
         wanted_mandate_id="",
     )
-    return intake.Submission(terms, "", Cover(mandate_id="man_1", rail="card"))
+    covers = {question(terms): Cover(mandate_id="man_1", rail="card")}
+    return intake.Submission(CreateBillRequest(), "", terms, covers)
 
 
 async def events(service, prefix):
@@ -64,7 +69,10 @@ async def collect(lab, count):
     customer = Customer(
         id="cus_1", merchant_id="mer_1", reference="1", name="", email="", created_at=NOW
     )
-    await step(bills, MERCHANTS.insert, [Merchant(id="mer_1", time_zone="Australia/Sydney")])
+    settings = default_settings()
+    settings.id = "mer_1"
+    for service in bills, attempts:
+        await step(service, store_settings, [settings])
     await step(bills, CUSTOMERS.insert, [customer])
     await step(attempts, MANDATES.insert, [mandate()])
 

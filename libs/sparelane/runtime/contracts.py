@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from sparelane.attempts.v1 import attempts_pb2, mandates_pb2
-from sparelane.bills.v1 import bills_pb2
+from sparelane.bills.v1 import bills_pb2, customers_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2
 from sparelane.ledger.v1 import ledger_pb2
@@ -22,6 +22,7 @@ EVERYONE: Final = "core"
 _FILES: Final = (
     runtime_pb2,
     gateway_pb2,
+    customers_pb2,
     bills_pb2,
     mandates_pb2,
     attempts_pb2,

@@ -105,15 +105,15 @@ class Database:
         self.engine = connect(url, _SESSION)
         self.clock = clock
 
-    async def transact(self, work: Callable[[Tx], Awaitable[T]]) -> T:
-        """Commits `work`, which may run more than once and must not use the network."""
+    async def transact(self, work: Callable[[Tx], Awaitable[T]], *, keep: bool = True) -> T:
+        """`work` may run more than once, and must not use the network."""
         tries = 0
         while True:
             try:
                 async with self.engine.begin() as db:
                     tx = Tx(db, await self.clock.read(db))
                     result = await work(tx)
-                    await tx.flush()
+                    await (tx.flush() if keep else db.rollback())
                 return result
             except DBAPIError as error:
                 tries += 1

@@ -100,6 +100,7 @@ class Service:
         handle: Callable[[Tx, list[Command[M]]], Results],
         *,
         batch: type[Message] | None = None,
+        result: type[Message] | None = None,
     ) -> None: ...
     @overload
     def write(
@@ -108,15 +109,25 @@ class Service:
         handle: Callable[[Tx, list[T]], Results],
         *,
         batch: type[Message] | None = None,
+        result: type[Message] | None = None,
         prepare: Callable[[list[Command[M]]], Awaitable[list[T]]],
     ) -> None: ...
-    def write(self, request: Any, handle: Any, *, batch: Any = None, prepare: Any = None) -> None:
+    def write(
+        self,
+        request: Any,
+        handle: Any,
+        *,
+        batch: Any = None,
+        result: Any = None,
+        prepare: Any = None,
+    ) -> None:
         """Serves an idempotent write. `handle` gives a result for each item, in order.
 
         `prepare` runs before the transaction, may use the network, and gives an item a command.
+        `result` is the batch's Result type, if `handle` gives those and not the object alone.
         """
         rpc = contracts.find(request, self.name)
-        writer = Writer(self.database, self._memory, rpc, handle, prepare)
+        writer = Writer(self.database, self._memory, result or rpc.response, handle, prepare)
         self.handlers[rpc] = writer.one
         if batch:
             many = contracts.find(batch, self.name)
@@ -132,7 +143,12 @@ class Service:
 
     @overload
     def timer(
-        self, table: Table[R], column: str, handle: Callable[[Tx, list[R]], Awaitable[None]]
+        self,
+        table: Table[R],
+        column: str,
+        handle: Callable[[Tx, list[R]], Awaitable[None]],
+        *,
+        pace: Callable[[], Awaitable[None]] | None = None,
     ) -> None: ...
     @overload
     def timer(
@@ -143,8 +159,12 @@ class Service:
         *,
         prepare: Callable[[list[R]], Awaitable[T]],
     ) -> None: ...
-    def timer(self, table: Any, column: str, handle: Any, *, prepare: Any = None) -> None:
+    def timer(
+        self, table: Any, column: str, handle: Any, *, prepare: Any = None, pace: Any = None
+    ) -> None:
         """Hands `handle` the rows whose `column` has fallen due. See Timer."""
         due = Due(table, column)
         self.next_due[due.name] = due.earliest
-        self.loops[due.name] = partial(Timer(self.database, due, handle, prepare).run, self.session)
+        self.loops[due.name] = partial(
+            Timer(self.database, due, handle, prepare).run, self.session, pace
+        )

@@ -90,6 +90,7 @@ class Timer(Generic[R]):
     """Hands due rows to `handle`, which must clear or move their timers.
 
     With `prepare`, the locks are let go for its network calls, and `handle` gets its result.
+    `pace` is awaited between batches.
     """
 
     def __init__(
@@ -104,12 +105,14 @@ class Timer(Generic[R]):
         self._handle = handle
         self._prepare = prepare
 
-    async def run(self, session: Session) -> None:
+    async def run(self, session: Session, pace: Callable[[], Awaitable[None]] | None) -> None:
         with session.listen(self._due.name) as woken:
             while True:
                 woken.clear()
                 if seconds := await self.step():
                     await wait(woken, seconds)
+                elif pace:
+                    await pace()
 
     async def step(self) -> float:
         """Does one batch, or says how long there is nothing to do."""

@@ -28,9 +28,7 @@ def check(request: Message) -> Refusal | None:
         f"{_path(violation)}: {violation.proto.message}"
         for violation in protovalidate.collect_violations(request)
     ]
-    for name in _date_fields(request.DESCRIPTOR):
-        if (text := getattr(request, name)) and not _is_real_date(text):
-            causes.append(f"{name}: {text[:40]!r} is not a date from 2000 to 2099 (YYYY-MM-DD)")
+    causes += _unreal_dates(request)
     if b"\0" in request.SerializeToString():
         causes += (f"{name}: must not contain a NUL character" for name in _with_nul(request))
     return invalid(causes) if causes else None
@@ -46,9 +44,26 @@ def _path(violation: protovalidate.Violation) -> str:
     return ".".join(element.field_name for element in field.elements) if field else "request"
 
 
+def _unreal_dates(message: Message) -> Iterator[str]:
+    for field in _dated_fields(message.DESCRIPTOR):
+        content = getattr(message, field.name)
+        for value in content if field.is_repeated else [content]:
+            if field.message_type:
+                yield from (f"{field.name}.{cause}" for cause in _unreal_dates(value))
+            elif value and not _is_real_date(value):
+                yield f"{field.name}: {value[:40]!r} is not a date from 2000 to 2099 (YYYY-MM-DD)"
+
+
 @cache
-def _date_fields(message: Any) -> list[str]:
-    return [field.name for field in message.fields if is_date(field)]
+def _dated_fields(message: Any) -> list[Any]:
+    """The fields that are dates or hold some. A batch's items are checked by themselves."""
+    if message.name.startswith("Batch"):
+        return []
+    return [
+        f
+        for f in message.fields
+        if is_date(f) or (f.message_type and _dated_fields(f.message_type))
+    ]
 
 
 def _is_real_date(text: str) -> bool:

@@ -13,8 +13,8 @@ from sparelane.messages import M
 from sparelane.refusal import Refusal
 from sparelane.runtime import idempotency, telemetry, validation
 from sparelane.runtime.auth import Caller
-from sparelane.runtime.batching import Batcher
-from sparelane.runtime.contracts import Rpc, batch_field
+from sparelane.runtime.batching import BATCH_SIZE_MAX, Batcher
+from sparelane.runtime.contracts import batch_field
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.idempotency import REMEMBERED, Memory, Result
 
@@ -39,16 +39,19 @@ class Writer:
         self,
         database: Database,
         memory: Memory,
-        rpc: Rpc,
+        result: type[Message],
         handle: Callable[[Tx, list[Any]], Awaitable[Sequence[Result]]],
         prepare: Callable[[list[Any]], Awaitable[Sequence[object]]] | None,
     ) -> None:
         self._database = database
         self._memory = memory
-        self._rpc = rpc
+        self._result = result
+        # The handler gives a batch's Result, which says more than the object in it.
+        self._wraps = result.DESCRIPTOR.name == "Result"
         self._handle = handle
         self._prepare = prepare
-        self._batcher = Batcher(self._run)
+        self._batcher = Batcher(partial(self._run, keep=True))
+        self._dry_runs = Batcher(partial(self._run, keep=False))
 
     async def one(self, caller: Caller, request: Any) -> Message:
         result: Result | None = caller.confine(request) or validation.check(request)
@@ -56,7 +59,7 @@ class Writer:
             (result,) = await self._submit(caller, request, [request])
         if isinstance(result, Refusal):
             raise result
-        return result
+        return getattr(result, result.DESCRIPTOR.fields[0].name) if self._wraps else result
 
     async def many(self, response: Any, caller: Caller, request: Any) -> Message:
         if refusal := validation.check(request):
@@ -65,13 +68,15 @@ class Writer:
         refusals = [caller.confine(item) or _check_item(item) for item in items]
         valid = [item for item, refusal in zip(items, refusals, strict=True) if not refusal]
         results = iter(await self._submit(caller, request, valid))
-        field = self._rpc.response.DESCRIPTOR.name.lower()
+        field = response.Result.DESCRIPTOR.fields[0].name
         answer: Any = response()
         for row, refusal in enumerate(refusals, 1):
             if isinstance(result := refusal or next(results), Refusal):
                 status = code_pb2.Code.Value(result.status)
                 error = Error(status=status, code=result.code, detail=result.detail, row=row)
                 answer.results.add(error=error)
+            elif self._wraps:
+                answer.results.append(result)
             else:
                 answer.results.add(**{field: result})
         return answer  # type: ignore[no-any-return]
@@ -81,16 +86,20 @@ class Writer:
         digest = idempotency.digest(request) if key else b""
         traceparent = telemetry.current_traceparent()
         call = _Call(key, digest, [Command(item, traceparent) for item in items])
-        answer = await self._batcher.submit(call, len(items) or 1)
+        if getattr(request, "dry_run", False):
+            # Alone in its batch, so that it does not see another dry run's changes.
+            answer = await self._dry_runs.submit(call, BATCH_SIZE_MAX)
+        else:
+            answer = await self._batcher.submit(call, len(items) or 1)
         if isinstance(answer, Refusal):
             raise answer
         return answer
 
-    async def _run(self, calls: list[_Call]) -> list[list[Result] | Refusal]:
+    async def _run(self, calls: list[_Call], *, keep: bool) -> list[list[Result] | Refusal]:
         commands = [command for call in calls for command in call.commands]
         prepared = iter(await self._prepare(commands) if self._prepare and commands else commands)
         items = [list(islice(prepared, len(call.commands))) for call in calls]
-        return await self._database.transact(partial(self._commit, calls, items))
+        return await self._database.transact(partial(self._commit, calls, items), keep=keep)
 
     async def _commit(
         self, calls: list[_Call], items: list[list[object]], tx: Tx
@@ -114,7 +123,7 @@ class Writer:
         return [
             answers[place]
             if place in answers
-            else self._memory.replay(stored[call.key], call.digest, self._rpc.response)
+            else self._memory.replay(stored[call.key], call.digest, self._result)
             for place, call in enumerate(calls)
         ]
 

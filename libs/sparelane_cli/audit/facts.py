@@ -81,9 +81,9 @@ class Facts:
         return self.attempts[charge.payment_id] if is_own else None
 
     def leased_cents(self, attempt: Attempt) -> int:
-        """The bill's amount at the version for which the attempt's lease was issued."""
+        """What the bill owed when the attempt's lease was issued."""
         leases, number = self.leases.get(attempt.bill_id, ()), attempt.lease_number
-        return leases[number - 1].amount_cents if 0 < number <= len(leases) else 0
+        return leases[number - 1].owed_cents if 0 < number <= len(leases) else 0
 
     def was_written_off(self, attempt_id: str) -> bool:
         """The provider, when asked, or else an operator certified that it had taken nothing."""

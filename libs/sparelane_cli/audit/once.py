@@ -2,17 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Final
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
-from sparelane.bills.v1.bills_pb2 import Bill
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.money import dollars
 from sparelane_cli.audit.books import Entry
 from sparelane_cli.audit.facts import Facts, violation
-
-# A cancelled bill waits in EXCEPTION with one of these reasons.
-_CANCELLING: Final = ("CANCEL_IN_FLIGHT", "COLLECTED_AFTER_CANCEL")
 
 
 def check_overlaps(facts: Facts) -> Iterator[Violation]:
@@ -51,8 +46,7 @@ def check_excess(facts: Facts) -> Iterator[Violation]:
         if (bill := facts.bills.get(bill_id)) is None or bill_id in facts.parked_bills:
             continue
         taken = sum(_asked_cents(facts, each) for each in charges if _should_be_booked(facts, each))
-        cancelled = bill.state == Bill.CANCELLED or bill.reason in _CANCELLING
-        if (excess := taken - (0 if cancelled else bill.amount_cents)) > held[bill_id]:
+        if (excess := taken - bill.owed_cents) > held[bill_id]:
             detail = (
                 f"{dollars(excess)} more was taken than the bill owes, and"
                 f" {dollars(held[bill_id])} is held for the payer under an open case."

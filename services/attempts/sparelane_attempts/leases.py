@@ -141,7 +141,7 @@ class _Taker:
             policy_version=POLICY.version,
             collected_before_cents=lease.collected_cents,
             expires_at=instant(lease.expires_at),
-            owed_cents=lease.collected_cents + lease.amount_cents,
+            owed_cents=lease.owed_cents,
             period_ends_at=month_ends_at,
             counts_against_card=bool(card_tries),
         )

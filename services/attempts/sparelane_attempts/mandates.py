@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from sparelane.attempts.v1 import mandates_pb2 as pb
-from sparelane.bills.v1.bills_pb2 import FindCustomersRequest, FindCustomersResponse
+from sparelane.bills.v1.customers_pb2 import FindCustomersRequest, FindCustomersResponse
 from sparelane.ids import customer_id, new_id
 from sparelane.messages import instant, optional_instant, to_message
 from sparelane.money import CURRENCY

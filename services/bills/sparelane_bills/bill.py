@@ -1,10 +1,12 @@
 """The values that the rules work on."""
 
 from datetime import date, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sparelane.rows import Row
 from sparelane_bills.states import Effect, NoticeKind, State
+
+Stop = Literal["", "give_up", "ask_payer", "reverse"]
 
 
 class Terms(Row):
@@ -22,6 +24,11 @@ class Terms(Row):
     wanted_mandate_id: str
 
 
+class Instalment(Row):
+    amount_cents: int
+    due_date: date
+
+
 class Bill(Terms):
     id: str
     time_zone: str
@@ -33,23 +40,42 @@ class Bill(Terms):
     revision: int = 1
     mandate_id: str = ""
     collected_cents: int = 0
-    cancelled: bool = False
+    paid_elsewhere_cents: int = 0
+    # What had been collected when the bill was cancelled. None if it has not been.
+    cancelled_at_cents: int | None = None
     cancel_note: str = ""
+    held: bool = False
+    # Why nothing more is charged without an explicit decision, and what that does to the bill.
+    stop: Stop = ""
+    stop_reason: str = ""
 
+    plan: Literal["", "INSTALMENTS", "HARDSHIP"] = ""
+    instalments: tuple[Instalment, ...] = ()
+    # What had been paid when the plan was made.
+    plan_from_cents: int = 0
+
+    # The next charge.
+    round: int = 1
     collect_at: datetime | None = None
     window_ends_at: datetime | None = None
-    # What the payer was last told to expect.
+    retry_at: datetime | None = None
+    may_be_overdue: bool = False
+    # What the payer has been told to expect of it.
     noticed_at: datetime | None = None
-    # The whole bill, so that a rise after collection is news however small the rest.
     noticed_cents: int = 0
     noticed_date: date | None = None
     noticed_method: str = ""
 
+    # Who the lease that is out was issued for. Empty while none is.
+    lease: Literal["", "schedule", "pay_now", "payer"] = ""
     lease_number: int = 0
-    # The version that the lease was issued for. 0 while no lease is out.
-    lease_version: int = 0
-    # Counts changes to the customer's mandates, so that a check made before one is thrown away.
-    mandate_changes: int = 0
+    lease_cents: int = 0
+    lease_expires_at: datetime | None = None
+    # The bill, or one of its customer's mandates, has changed since.
+    lease_outdated: bool = False
+
+    # Counts requests to check the bill again, so that a check begun before one is thrown away.
+    rechecks: int = 0
     # Timers.
     lease_at: datetime | None = None
     check_at: datetime | None = None
@@ -59,12 +85,41 @@ class Bill(Terms):
         return self.id
 
     @property
+    def cancelled(self) -> bool:
+        return self.cancelled_at_cents is not None
+
+    @property
     def owed_cents(self) -> int:
-        return 0 if self.cancelled else self.amount_cents
+        owed = max(self.amount_cents - self.paid_elsewhere_cents, 0)
+        return owed if self.cancelled_at_cents is None else min(owed, self.cancelled_at_cents)
 
     @property
     def outstanding_cents(self) -> int:
-        return max(self.owed_cents - self.collected_cents, 0)
+        return 0 if self.cancelled else max(self.owed_cents - self.collected_cents, 0)
+
+    @property
+    def next_charge(self) -> Instalment:
+        """Whatever has been paid, by any means, goes to the earliest instalments.
+
+        The last takes up any change to the bill's amount.
+        """
+        outstanding = self.outstanding_cents
+        behind = self.plan_from_cents - self.collected_cents - self.paid_elsewhere_cents
+        for instalment in self.instalments[:-1]:
+            if (behind := behind + instalment.amount_cents) > 0:
+                return Instalment(
+                    amount_cents=min(behind, outstanding), due_date=instalment.due_date
+                )
+        due_date = self.instalments[-1].due_date if self.instalments else self.due_date
+        return Instalment(amount_cents=outstanding, due_date=due_date)
+
+    @property
+    def next_charge_cents(self) -> int:
+        return self.next_charge.amount_cents if self.plan else self.outstanding_cents
+
+    def cover_cents(self, charge_cents: int) -> int:
+        """What a mandate's ceiling must allow. Only a plan may take a bill in smaller parts."""
+        return charge_cents if self.plan else self.collected_cents + charge_cents
 
 
 class Change(NamedTuple):

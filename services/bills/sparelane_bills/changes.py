@@ -32,11 +32,16 @@ async def changing(tx: Tx, locked: Iterable[Bill]) -> AsyncIterator[Changes]:
     await BILLS.save(tx, changes.bills, loaded=loaded)
     await HISTORY.insert(tx, [_history(change) for change in changes.made])
     for bill, event, effects, notice in changes.made:
-        tx.emit(event, to_message(pb.Bill, bill, customer_reference="", description=""), bill)
+        tx.emit(event, bill_message(bill, customer_reference="", description=""), bill)
         for effect in effects:
             _carry_out(tx, effect, bill)
         if notice:
             tx.emit("notice.issued", _notice(notice, bill), bill)
+
+
+def bill_message(bill: Bill, **given: object) -> pb.Bill:
+    instalments = [to_message(pb.Instalment, each) for each in bill.instalments]
+    return to_message(pb.Bill, bill, instalments=instalments, **given)
 
 
 def _history(change: Change) -> BillChange:
@@ -52,6 +57,7 @@ def _history(change: Change) -> BillChange:
         state=bill.state,
         reason=bill.reason,
         collected_cents=bill.collected_cents,
+        owed_cents=bill.owed_cents,
         changed_at=bill.updated_at,
     )
 
@@ -64,15 +70,19 @@ def _carry_out(tx: Tx, effect: Effect, bill: Bill) -> None:
                 bill,
                 bill_id=bill.id,
                 number=bill.lease_number,
-                amount_cents=bill.outstanding_cents,
-                expires_at=bill.window_ends_at,
+                amount_cents=bill.lease_cents,
+                cover_cents=bill.cover_cents(bill.lease_cents),
+                due_date=bill.next_charge.due_date,
+                expires_at=bill.lease_expires_at,
+                pay_now=bill.lease != "schedule",
+                payer_present=bill.lease == "payer",
             )
             tx.emit("lease.issued", lease, bill)
         # Also after the lease has ended: its attempt has taken money, or may yet.
         case "recall_lease" if bill.lease_number:
             tx.emit("lease.recalled", pb.Recall(bill_id=bill.id, owed_cents=bill.owed_cents), bill)
         case "raise_cancel_case":
-            detail = "The bill was cancelled while its charge may be under way."
+            detail = "The bill was cancelled or paid elsewhere while its charge may be under way."
             tx.raise_case("CANCEL_IN_FLIGHT", bill.id, bill, detail, bill.amount_cents)
         case "clear_cancel_case":
             tx.clear_case("CANCEL_IN_FLIGHT", bill.id, bill)
@@ -84,9 +94,9 @@ def _notice(kind: NoticeKind, bill: Bill) -> pb.Notice:
         kind=kind,
         bill_id=bill.id,
         customer_id=bill.customer_id,
-        amount_cents=bill.collected_cents if kind == "RECEIPT" else bill.outstanding_cents,
+        amount_cents=bill.collected_cents if kind == "RECEIPT" else bill.next_charge_cents,
         currency=bill.currency,
-        reason=bill.reason,
+        reason="" if kind == "RECEIPT" else bill.reason,
     )
     if kind in ("UPCOMING", "CHANGED"):
         notice.collect_date, notice.method = str(bill.noticed_date), bill.noticed_method

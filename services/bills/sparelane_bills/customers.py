@@ -1,22 +1,18 @@
-"""Customers, and the merchants that they belong to."""
+"""Customers. Their names and emails are kept here alone, and in no history."""
 
 from collections.abc import Sequence
 
-from sparelane.bills.v1 import bills_pb2 as pb
-from sparelane.core.v1.core_pb2 import Event
-from sparelane.gateway.v1.gateway_pb2 import MerchantSettings
+from sparelane.bills.v1 import customers_pb2 as pb
 from sparelane.ids import customer_id
-from sparelane.messages import data_of, to_message
-from sparelane.refusal import Refusal
+from sparelane.messages import to_message
+from sparelane.refusal import Refusal, not_found
+from sparelane.rows import replace
 from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.merchants import SETTINGS
+from sparelane.runtime.reads import get, page
 from sparelane.runtime.writes import Command
-from sparelane_bills.store import CUSTOMERS, MERCHANTS, Customer, Merchant
-
-
-async def note_merchants(tx: Tx, events: list[Event]) -> None:
-    created = (data_of(event, MerchantSettings) for event in events)
-    await MERCHANTS.insert(tx, [Merchant(id=m.id, time_zone=m.time_zone) for m in created])
+from sparelane_bills.store import CUSTOMERS, Customer
 
 
 async def await_merchants(
@@ -24,7 +20,7 @@ async def await_merchants(
 ) -> list[pb.CreateCustomerRequest]:
     """A merchant's first customer can arrive before the event that announces the merchant."""
     wanted = {command.request.merchant_id for command in commands}
-    if wanted - (await database.transact(lambda tx: MERCHANTS.by_id(tx, wanted))).keys():
+    if wanted - (await database.transact(lambda tx: SETTINGS.by_id(tx, wanted))).keys():
         await gateway.catch_up()
     return [command.request for command in commands]
 
@@ -43,7 +39,7 @@ async def create_customers(
         )
         for request in requests
     ]
-    merchants = await MERCHANTS.by_id(tx, (customer.merchant_id for customer in wanted))
+    merchants = await SETTINGS.by_id(tx, (customer.merchant_id for customer in wanted))
     loaded = await CUSTOMERS.by_id(tx, (customer.id for customer in wanted))
     customers = dict(loaded)
 
@@ -64,3 +60,40 @@ async def create_customers(
 
 async def find_customers(tx: Tx, request: pb.FindCustomersRequest) -> pb.FindCustomersResponse:
     return pb.FindCustomersResponse(ids=list(await CUSTOMERS.by_id(tx, request.ids)))
+
+
+async def update_customers(
+    tx: Tx, commands: list[Command[pb.UpdateCustomerRequest]]
+) -> list[pb.Customer | Refusal]:
+    requests = [command.request for command in commands]
+    ids = [each.id or customer_id(each.merchant_id, each.reference) for each in requests]
+    loaded = await CUSTOMERS.by_id(tx, ids, lock=True)
+    customers = dict(loaded)
+
+    def update(key: str, request: pb.UpdateCustomerRequest) -> pb.Customer | Refusal:
+        customer = customers.get(key)
+        if customer is None or request.merchant_id not in ("", customer.merchant_id):
+            return not_found("customer", request.id or request.reference)
+        if request.reference not in ("", customer.reference):
+            return Refusal("INVALID_ARGUMENT", "INVALID_FIELD", "reference: it cannot be changed")
+        given = {
+            name: getattr(request, name) for name in ("name", "email") if request.HasField(name)
+        }
+        customers[key] = replace(customer, **given)
+        return to_message(pb.Customer, customers[key])
+
+    results = list(map(update, ids, requests))
+    await CUSTOMERS.save(tx, customers, loaded=loaded)
+    return results
+
+
+async def get_customer(tx: Tx, request: pb.GetCustomerRequest) -> pb.Customer:
+    return to_message(
+        pb.Customer, await get(tx, CUSTOMERS, "customer", request.id, request.merchant_id)
+    )
+
+
+async def list_customers(tx: Tx, request: pb.ListCustomersRequest) -> pb.ListCustomersResponse:
+    customers, cursor = await page(tx, CUSTOMERS, request)
+    data = [to_message(pb.Customer, customer) for customer in customers]
+    return pb.ListCustomersResponse(data=data, next_cursor=cursor)

@@ -1,45 +1,47 @@
-"""What merchants do to bills: submit, amend and cancel."""
+"""Takes in new bills, and new versions of old ones."""
 
-from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
-from sparelane.attempts.v1.mandates_pb2 import Cover
 from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.ids import customer_id, new_id
 from sparelane.money import CURRENCY
-from sparelane.refusal import Refusal, not_found, unknown_customer
+from sparelane.refusal import Refusal, unknown_customer
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
+from sparelane.runtime.validation import invalid
 from sparelane.runtime.writes import Command
-from sparelane_bills import decide, store
+from sparelane_bills import decide, requests, store
 from sparelane_bills.bill import Terms
 from sparelane_bills.changes import changing
-from sparelane_bills.cover import check_mandates
-from sparelane_bills.store import BILLS, CUSTOMERS, MERCHANTS
+from sparelane_bills.cover import Covers, check_mandates, question, read_merchants
+from sparelane_bills.moves import CHECK_PENDING
+from sparelane_bills.store import CUSTOMERS
 from sparelane_bills.views import Views
+
+Result = pb.BillResults.Result
 
 
 class Submission(NamedTuple):
-    terms: Terms
+    request: pb.CreateBillRequest
     traceparent: str
-    # None if `attempts` could not be asked. The bill's timer asks later.
-    cover: Cover | None
+    terms: Terms
+    # Empty if `attempts` could not be asked. The bill's timer asks later.
+    covers: Covers
 
 
 async def prepare(
     client: Client, commands: list[Command[pb.CreateBillRequest]]
 ) -> list[Submission]:
-    terms = [_terms(command.request) for command in commands]
-    covers: Sequence[Cover | None]
+    terms = [terms_of(command.request) for command in commands]
     try:
-        covers = await check_mandates(client, terms)
+        covers = await check_mandates(client, map(question, terms))
     except Refusal:
-        covers = [None] * len(terms)
-    return list(map(Submission, terms, (command.traceparent for command in commands), covers))
+        covers = {}
+    return [Submission(*command, own, covers) for command, own in zip(commands, terms, strict=True)]
 
 
-def _terms(request: pb.CreateBillRequest) -> Terms:
+def terms_of(request: pb.CreateBillRequest) -> Terms:
     return Terms(
         merchant_id=request.merchant_id,
         external_id=request.external_id,
@@ -54,51 +56,44 @@ def _terms(request: pb.CreateBillRequest) -> Terms:
     )
 
 
-async def submit_bills(views: Views, tx: Tx, batch: list[Submission]) -> list[pb.Bill | Refusal]:
+async def submit_bills(views: Views, tx: Tx, batch: list[Submission]) -> list[Result | Refusal]:
     """A rival that inserts the same external id first makes this start again, and find it."""
-    merchants = await MERCHANTS.by_id(tx, (each.terms.merchant_id for each in batch))
+    merchants = await read_merchants(tx, (each.terms.merchant_id for each in batch))
     customers = await CUSTOMERS.by_id(tx, (each.terms.customer_id for each in batch))
     names = {(each.terms.external_id, each.terms.merchant_id) for each in batch}
     locked = await store.lock_by_external_id(tx, names)
     ids = {(bill.external_id, bill.merchant_id): bill.id for bill in locked}
 
-    def submit(terms: Terms, traceparent: str, cover: Cover | None) -> pb.Bill | Refusal:
+    def submit(submission: Submission) -> Result | Refusal:
+        request, traceparent, terms, covers = submission
+        if request.amend and request.HasField("version"):
+            return invalid(["amend: give either this or a version"])
         if terms.customer_id not in customers:
             return unknown_customer(terms.customer_reference)
-        name = (terms.external_id, terms.merchant_id)
+        name, merchant = (terms.external_id, terms.merchant_id), merchants[terms.merchant_id]
         if name in ids:
-            made = decide.decide_version(changes.bills[ids[name]], terms, now=tx.now)
+            made = requests.resubmit(
+                changes.bills[ids[name]], terms, amend=request.amend, now=tx.now
+            )
+            change = "AMENDED" if made else "UNCHANGED"
         else:
-            ids[name] = new_id("bill")
-            zone = merchants[terms.merchant_id].time_zone
-            made = decide.receive(
-                terms, bill_id=ids[name], time_zone=zone, traceparent=traceparent, now=tx.now
+            ids[name], change = new_id("bill"), "CREATED"
+            made = requests.receive(
+                terms,
+                draft=request.draft,
+                bill_id=ids[name],
+                time_zone=merchant.time_zone,
+                traceparent=traceparent,
+                now=tx.now,
             )
         if isinstance(made, Refusal):
             return made
         changes.add(made)
+        bill = changes.bills[ids[name]]
         # A bill that is not covered keeps its timer: a mandate may have come since the check.
-        if made and cover and made[-1].bill.reason == decide.CHECK_PENDING:
-            changes.add(decide.decide_cover(made[-1].bill, cover, now=tx.now))
-        return views.bill(changes.bills[ids[name]])
+        if made and bill.reason == CHECK_PENDING and (cover := covers.get(question(bill))):
+            changes.add(decide.decide_cover(bill, cover, merchant.timing, now=tx.now))
+        return Result(bill=views.bill(changes.bills[bill.id]), change=change)
 
     async with changing(tx, locked) as changes:
-        return [submit(*submission) for submission in batch]
-
-
-async def cancel_bills(
-    views: Views, tx: Tx, commands: list[Command[pb.CancelBillRequest]]
-) -> list[pb.Bill | Refusal]:
-    def cancel(request: pb.CancelBillRequest) -> pb.Bill | Refusal:
-        bill = changes.bills.get(request.id)
-        if bill is None or request.merchant_id not in ("", bill.merchant_id):
-            return not_found("bill", request.id)
-        made = decide.decide_cancel(bill, request.reason, now=tx.now)
-        if isinstance(made, Refusal):
-            return made
-        changes.add(made)
-        return views.bill(changes.bills[bill.id])
-
-    locked = await BILLS.by_id(tx, (command.request.id for command in commands), lock=True)
-    async with changing(tx, locked.values()) as changes:
-        return [cancel(command.request) for command in commands]
+        return list(map(submit, batch))

@@ -1,13 +1,41 @@
 """Issues a lease when a bill falls due, and applies its answer."""
 
+import asyncio
+from typing import Final
+
 from sparelane.attempts.v1.attempts_pb2 import Answer
 from sparelane.core.v1.core_pb2 import Event
+from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
 from sparelane.messages import data_of
-from sparelane.runtime.database import Tx
+from sparelane.runtime import log
+from sparelane.runtime.client import Client
+from sparelane.runtime.database import Database, Tx
 from sparelane_bills import decide
 from sparelane_bills.bill import Bill
 from sparelane_bills.changes import changing
 from sparelane_bills.store import BILLS
+
+# About a second's work for `attempts`.
+BACKLOG_EVENTS_MAX: Final = 4000
+_BACKLOG_POLL_SECONDS: Final = 0.1
+
+
+class Pace:
+    """Keeps a bill run from filling the log, where a recall or a pay-now would queue behind it."""
+
+    def __init__(self, database: Database, client: Client) -> None:
+        self._database = database
+        self._client = client
+        self._applied = 0
+
+    async def wait(self) -> None:
+        async with self._database.engine.connect() as db:
+            _, head = await log.head(db)
+        while head - self._applied > BACKLOG_EVENTS_MAX:
+            status = await self._client.call(StatusRequest(), StatusResponse, to="attempts")
+            (self._applied,) = (c.sequence for c in status.cursors if c.producer == "bills")
+            if head - self._applied > BACKLOG_EVENTS_MAX:
+                await asyncio.sleep(_BACKLOG_POLL_SECONDS)
 
 
 async def issue_leases(tx: Tx, due: list[Bill]) -> None:
@@ -20,6 +48,7 @@ async def apply_answers(tx: Tx, events: list[Event]) -> None:
     locked = await BILLS.by_id(tx, (event.subject_id for event in events), lock=True)
     async with changing(tx, locked.values()) as changes:
         for event in events:
-            bill, answer = changes.bills[event.subject_id], data_of(event, Answer)
-            ends_lease = event.type == "lease.answered"
-            changes.add(decide.decide_answer(bill, answer, ends_lease=ends_lease, now=tx.now))
+            rule = (
+                decide.decide_answer if event.type == "lease.answered" else decide.decide_correction
+            )
+            changes.add(rule(changes.bills[event.subject_id], data_of(event, Answer), now=tx.now))

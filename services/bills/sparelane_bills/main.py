@@ -1,9 +1,12 @@
 from functools import partial
+from typing import Any
 
 from sparelane.bills.v1 import bills_pb2 as pb
+from sparelane.bills.v1 import customers_pb2
+from sparelane.runtime.merchants import follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
-from sparelane_bills import cover, customers, intake, leases
+from sparelane_bills import commands, cover, customers, external, intake, leases
 from sparelane_bills.store import BILLS, HISTORY
 from sparelane_bills.views import Views, find_changes, list_changes
 
@@ -13,39 +16,80 @@ class BillsSettings(Environment):
 
 
 def build(service: Service) -> None:
-    client = service.client
     views = Views(BillsSettings().public_url, service.secret("payer links"))
     service.history.append(HISTORY)
+    _serve_customers(service)
+    _serve_changes(service, views)
 
-    gateway = service.consume("gateway", {("merchant.created",): customers.note_merchants})
+    service.read(pb.GetBillRequest, views.get_bill)
+    service.read(pb.GetPayerBillRequest, views.get_payer_bill)
+    service.read(pb.GetAddresseesRequest, views.get_addressees)
+    service.read(pb.ListBillsRequest, views.list_bills)
+    service.read(pb.ListBillChangesRequest, list_changes)
+    service.read(pb.FindBillChangesRequest, find_changes)
+    service.read(pb.ListExternalPaymentsRequest, external.list_payments)
+
+    recheck = partial(cover.recheck, service.client)
+    service.timer(BILLS, "check_at", cover.apply_covers, prepare=recheck)
+    pace = leases.Pace(service.database, service.client)
+    service.timer(BILLS, "lease_at", leases.issue_leases, pace=pace.wait)
+    service.consume(
+        "attempts",
+        {
+            ("mandate.",): cover.note_mandate_changes,
+            ("lease.answered", "lease.corrected"): leases.apply_answers,
+        },
+    )
+
+
+def _serve_customers(service: Service) -> None:
+    gateway = follow_gateway(service, cover.note_settings)
     service.write(
-        pb.CreateCustomerRequest,
+        customers_pb2.CreateCustomerRequest,
         customers.create_customers,
-        batch=pb.BatchCreateCustomersRequest,
+        batch=customers_pb2.BatchCreateCustomersRequest,
         prepare=partial(customers.await_merchants, service.database, gateway),
     )
+    service.write(
+        customers_pb2.UpdateCustomerRequest,
+        customers.update_customers,
+        batch=customers_pb2.BatchUpdateCustomersRequest,
+    )
+    service.read(customers_pb2.GetCustomerRequest, customers.get_customer)
+    service.read(customers_pb2.ListCustomersRequest, customers.list_customers)
+    service.read(customers_pb2.FindCustomersRequest, customers.find_customers)
+
+
+def _serve_changes(service: Service, views: Views) -> None:
     service.write(
         pb.CreateBillRequest,
         partial(intake.submit_bills, views),
         batch=pb.BatchCreateBillsRequest,
-        prepare=partial(intake.prepare, client),
+        result=intake.Result,
+        prepare=partial(intake.prepare, service.client),
+    )
+    verbs: list[tuple[Any, Any, Any]] = [
+        (pb.CancelBillRequest, pb.BatchCancelBillsRequest, commands.cancel),
+        (pb.HoldBillRequest, pb.BatchHoldBillsRequest, commands.hold),
+        (pb.ReleaseBillRequest, pb.BatchReleaseBillsRequest, commands.release),
+        (pb.RetryBillRequest, pb.BatchRetryBillsRequest, commands.retry),
+        (pb.SetPlanRequest, pb.BatchSetPlansRequest, commands.set_plan),
+    ]
+    for request, batch, decide in verbs:
+        service.write(request, partial(commands.apply, views, decide), batch=batch)
+    service.write(
+        pb.PayBillRequest,
+        partial(commands.apply, views, commands.pay),
+        batch=pb.BatchPayBillsRequest,
+        prepare=partial(commands.prepare_payments, views, service.database, service.client),
     )
     service.write(
-        pb.CancelBillRequest, partial(intake.cancel_bills, views), batch=pb.BatchCancelBillsRequest
+        pb.RecordExternalPaymentRequest,
+        external.record_payments,
+        batch=pb.BatchRecordExternalPaymentsRequest,
     )
-    service.read(pb.FindCustomersRequest, customers.find_customers)
-    service.read(pb.GetBillRequest, views.get_bill)
-    service.read(pb.GetPayerBillRequest, views.get_payer_bill)
-    service.read(pb.ListBillsRequest, views.list_bills)
-    service.read(pb.ListBillChangesRequest, list_changes)
-    service.read(pb.FindBillChangesRequest, find_changes)
-
-    service.timer(BILLS, "check_at", cover.apply_covers, prepare=partial(cover.recheck, client))
-    service.timer(BILLS, "lease_at", leases.issue_leases)
-    service.consume(
-        "attempts",
-        {
-            ("mandate.created", "mandate.revoked"): cover.note_mandate_changes,
-            ("lease.answered", "lease.corrected"): leases.apply_answers,
-        },
+    service.write(
+        pb.ReverseExternalPaymentRequest,
+        external.reverse_payments,
+        batch=pb.BatchReverseExternalPaymentsRequest,
     )

@@ -1,18 +1,28 @@
-"""When a bill is charged, and for how long it may be tried."""
+"""When a bill's next charge is made, and for how long it may be tried."""
 
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
-from sparelane.calendar import DAY, add_banking_days, at_hour
+from sparelane.attempts.v1.mandates_pb2 import Cover
+from sparelane.calendar import DAY, SYDNEY, Calendar, at_hour
 from sparelane_bills.bill import Bill
 
-LEAD_DAYS: Final = 3
-# Local time. Ahead of the providers' cut-offs, the earliest of which is noon.
-COLLECT_HOUR: Final = 9
-NOTICE: Final = timedelta(hours=24)
+# Sydney time. The earliest of the providers' cut-offs for a day's BECS debits is noon.
+BECS_LAST_HOUR: Final = 11
 SHORT_NOTICE_WINDOW: Final = timedelta(days=3)
+
+
+class Timing(NamedTuple):
+    """A merchant's settings, and the calendar."""
+
+    calendar: Calendar
+    lead_days: int
+    becs_lead_days: int
+    collect_hour: int
+    notice_hours: int
+    grace_days: int
 
 
 class Plan(NamedTuple):
@@ -21,28 +31,40 @@ class Plan(NamedTuple):
     needs_notice: bool
 
 
-def plan(bill: Bill, *, rail: str, method: str, now: datetime) -> Plan | None:
-    """None if the bill is overdue, and so waits for the merchant."""
-    planned_at, due_ends_at = _calendar(bill.due_date, rail, bill.time_zone)
-    if now >= max(due_ends_at, bill.window_ends_at or due_ends_at):
-        return None
+def plan(bill: Bill, cover: Cover, timing: Timing, *, now: datetime) -> Plan | str:
+    """Or else the reason that the bill has to wait for the merchant."""
+    charge, zone = bill.next_charge, ZoneInfo(bill.time_zone)
+    usual_at, usual_end = _usual_times(charge.due_date, cover.rail, zone, timing)
+    if now >= max(usual_end, bill.window_ends_at or usual_end) and not bill.may_be_overdue:
+        return "OVERDUE"
+    if cover.HasField("days_before_due"):
+        opens = charge.due_date - cover.days_before_due * DAY
+        usual_at = max(usual_at, _at_collect_hour(opens, cover.rail, zone, timing))
 
     def after_notice(noticed_at: datetime, *, is_new: bool) -> Plan:
-        allowed_at = noticed_at + NOTICE
-        ends_at = due_ends_at
-        if allowed_at > planned_at:
-            ends_at = max(ends_at, allowed_at + SHORT_NOTICE_WINDOW)
-        return Plan(max(planned_at, allowed_at, now), ends_at, is_new)
+        allowed_at = noticed_at + timedelta(hours=timing.notice_hours)
+        first_at, ends_at = max(usual_at, allowed_at), usual_end
+        if cover.rail == "becs":
+            first_at = _before_a_cut_off(first_at, zone, timing)
+        if allowed_at > usual_at or first_at >= ends_at:
+            ends_at = max(ends_at, first_at + SHORT_NOTICE_WINDOW)
+        return Plan(max(first_at, bill.retry_at or now, now), ends_at, is_new)
 
+    made = after_notice(now, is_new=True)
     if bill.noticed_at and bill.noticed_date:
         as_told = after_notice(bill.noticed_at, is_new=False)
         if (
-            bill.amount_cents <= bill.noticed_cents
+            charge.amount_cents <= bill.noticed_cents
             and local_date(bill, as_told.collect_at) >= bill.noticed_date
-            and method == bill.noticed_method
+            and cover.masked == bill.noticed_method
         ):
-            return as_told
-    return after_notice(now, is_new=True)
+            made = as_told
+    if cover.HasField("days_after_due"):
+        closes_at = at_hour(charge.due_date + (cover.days_after_due + 1) * DAY, 0, zone)
+        if made.collect_at >= closes_at:
+            return "OUTSIDE_MANDATE_WINDOW"
+        made = made._replace(window_ends_at=min(made.window_ends_at, closes_at))
+    return made
 
 
 def local_date(bill: Bill, instant: datetime) -> date:
@@ -50,8 +72,28 @@ def local_date(bill: Bill, instant: datetime) -> date:
 
 
 @lru_cache(4096)
-def _calendar(due_date: date, rail: str, time_zone: str) -> tuple[datetime, datetime]:
-    """The usual time of the charge, and the end of the due date."""
-    zone = ZoneInfo(time_zone)
-    day = add_banking_days(due_date, -LEAD_DAYS) if rail == "becs" else due_date - LEAD_DAYS * DAY
-    return at_hour(day, COLLECT_HOUR, zone), at_hour(due_date + DAY, 0, zone)
+def _usual_times(due: date, rail: str, zone: ZoneInfo, timing: Timing) -> tuple[datetime, datetime]:
+    """The charge, and the end of its window, for a bill that comes in good time."""
+    day = due - timing.lead_days * DAY
+    if rail == "becs":
+        # With no lead, the last banking day that is not after the due date.
+        lead = timing.becs_lead_days
+        day = timing.calendar.add_banking_days(due if lead else due + DAY, -(lead or 1))
+    ends_at = at_hour(due + (timing.grace_days + 1) * DAY, 0, zone)
+    return _at_collect_hour(day, rail, zone, timing), ends_at
+
+
+def _at_collect_hour(day: date, rail: str, zone: ZoneInfo, timing: Timing) -> datetime:
+    local = at_hour(day, timing.collect_hour, zone)
+    if rail != "becs":
+        return local
+    # Banking days are Sydney's, wherever the merchant is.
+    return max(min(local, at_hour(day, BECS_LAST_HOUR, SYDNEY)), at_hour(day, 0, SYDNEY))
+
+
+def _before_a_cut_off(at: datetime, zone: ZoneInfo, timing: Timing) -> datetime:
+    """A debit that misses its day's cut-off goes on the next banking day, as the payer is told."""
+    day = at.astimezone(SYDNEY).date()
+    if timing.calendar.is_banking_day(day) and at <= at_hour(day, BECS_LAST_HOUR, SYDNEY):
+        return at
+    return _at_collect_hour(timing.calendar.add_banking_days(day, 1), "becs", zone, timing)

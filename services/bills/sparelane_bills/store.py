@@ -13,11 +13,6 @@ from sparelane_bills.bill import Bill
 from sparelane_bills.states import WAITING, State
 
 
-class Merchant(Row):
-    id: str
-    time_zone: str
-
-
 class Customer(Row):
     id: str
     merchant_id: str
@@ -38,12 +33,24 @@ class BillChange(Row):
     state: State
     reason: str
     collected_cents: int
+    owed_cents: int
     changed_at: datetime
 
 
-MERCHANTS: Final = Table("merchants", Merchant)
+class ExternalPayment(Row):
+    id: str
+    merchant_id: str
+    bill_id: str
+    amount_cents: int
+    currency: str
+    reference: str
+    recorded_at: datetime
+    reversed_at: datetime | None = None
+
+
 CUSTOMERS: Final = Table("customers", Customer)
 BILLS: Final = Table("bills", Bill)
+EXTERNAL: Final = Table("external_payments", ExternalPayment)
 HISTORY: Final = Table("bill_history", BillChange, key=["bill_id", "revision"])
 
 
@@ -52,9 +59,21 @@ async def lock_by_external_id(tx: Tx, names: Collection[tuple[str, str]]) -> lis
     return await BILLS.lock(tx, any_pair(BILLS.c.external_id, BILLS.c.merchant_id, names))
 
 
-async def lock_waiting(tx: Tx, customer_ids: Collection[str]) -> list[Bill]:
-    theirs = any_of(BILLS.c.customer_id, customer_ids)
-    return await BILLS.lock(tx, theirs, any_of(BILLS.c.state, WAITING))
+async def ask_for_recheck(tx: Tx, which: Condition) -> None:
+    waiting = which & any_of(BILLS.c.state, WAITING)
+    if await _mark(tx, waiting, check_at=tx.now, rechecks=BILLS.c.rechecks + 1):
+        tx.woken.add("bills.check_at")
+
+
+async def outdate_leases(tx: Tx, which: Condition) -> None:
+    await _mark(tx, which & (BILLS.c.lease != ""), lease_outdated=True)
+
+
+async def _mark(tx: Tx, which: Condition, **values: object) -> int:
+    """In SQL alone, as a change to the settings or the calendar can touch any number of bills."""
+    locked = sa.select(BILLS.c.id).where(which).order_by(BILLS.c.id).with_for_update(key_share=True)
+    marked = await tx.db.execute(sa.update(BILLS.sql).where(BILLS.c.id.in_(locked)).values(values))
+    return marked.rowcount
 
 
 def of_customer_reference(reference: str) -> Condition:

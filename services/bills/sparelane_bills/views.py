@@ -1,16 +1,19 @@
 """Bills as callers see them."""
 
 import hmac
+from datetime import date
 
 from sparelane.bills.v1 import bills_pb2 as pb
-from sparelane.messages import to_message
+from sparelane.bills.v1.customers_pb2 import Customer
+from sparelane.messages import instant, to_message
 from sparelane.refusal import not_found
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
 from sparelane.runtime.tables import any_of
 from sparelane_bills import store
 from sparelane_bills.bill import Bill
-from sparelane_bills.store import BILLS, HISTORY
+from sparelane_bills.changes import bill_message
+from sparelane_bills.store import BILLS, CUSTOMERS, HISTORY
 
 
 class Views:
@@ -19,23 +22,47 @@ class Views:
         self._link_secret = link_secret
 
     def bill(self, bill: Bill) -> pb.Bill:
-        return to_message(pb.Bill, bill, payer_url=f"{self._public_url}/pay/{self._token(bill.id)}")
+        return bill_message(bill, payer_url=f"{self._public_url}/pay/{self._token(bill.id)}")
 
     def _token(self, bill_id: str) -> str:
         return f"{bill_id}.{hmac.digest(self._link_secret, bill_id.encode(), 'sha256')[:16].hex()}"
+
+    def is_token_of(self, bill_id: str, token: str) -> bool:
+        return hmac.compare_digest(token.encode(), self._token(bill_id).encode())
+
+    async def get_addressees(
+        self, tx: Tx, request: pb.GetAddresseesRequest
+    ) -> pb.GetAddresseesResponse:
+        bills = (await BILLS.by_id(tx, request.bill_ids)).values()
+        customers = await CUSTOMERS.by_id(tx, (bill.customer_id for bill in bills))
+        addressees = {
+            bill.id: pb.GetAddresseesResponse.Addressee(
+                bill=self.bill(bill), customer=to_message(Customer, customers[bill.customer_id])
+            )
+            for bill in bills
+        }
+        return pb.GetAddresseesResponse(addressees=addressees)
 
     async def get_bill(self, tx: Tx, request: pb.GetBillRequest) -> pb.Bill:
         return self.bill(await get(tx, BILLS, "bill", request.id, request.merchant_id))
 
     async def get_payer_bill(self, tx: Tx, request: pb.GetPayerBillRequest) -> pb.Bill:
         bill_id = request.token.partition(".")[0]
-        if not hmac.compare_digest(request.token.encode(), self._token(bill_id).encode()):
+        if not self.is_token_of(bill_id, request.token):
             raise not_found("bill", bill_id)
         return await self.get_bill(tx, pb.GetBillRequest(id=bill_id))
 
     async def list_bills(self, tx: Tx, request: pb.ListBillsRequest) -> pb.ListBillsResponse:
+        due = BILLS.c.due_date
         bills, cursor = await page(
-            tx, BILLS, request, customer_reference=store.of_customer_reference
+            tx,
+            BILLS,
+            request,
+            customer_reference=store.of_customer_reference,
+            due_date=lambda day: due == date.fromisoformat(day),
+            due_from=lambda day: due >= date.fromisoformat(day),
+            due_to=lambda day: due <= date.fromisoformat(day),
+            updated_since=lambda time: BILLS.c.updated_at >= instant(time),
         )
         return pb.ListBillsResponse(data=map(self.bill, bills), next_cursor=cursor)
 

@@ -11,7 +11,7 @@ from sparelane.provider.connect import connect_provider
 from sparelane.refusal import Refusal
 from sparelane.runtime.http import serve_http
 from sparelane.runtime.service import Service
-from sparelane_gateway import merchants, openapi, pages, problems, rest
+from sparelane_gateway import merchants, openapi, pages, problems, rest, settings
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.webhooks import Webhooks
 
@@ -22,6 +22,10 @@ def build(service: Service) -> None:
     service.write(pb.CreateMerchantRequest, partial(merchants.create_merchants, payout_account))
     service.read(pb.GetMerchantRequest, merchants.get_merchant)
     service.read(pb.AuthenticateRequest, merchants.authenticate)
+    service.read(pb.GetSettingsRequest, settings.get_settings)
+    service.write(pb.UpdateSettingsRequest, settings.update_settings)
+    service.write(pb.SetBankingDayRequest, settings.set_banking_days)
+    service.read(pb.ListBankingDaysRequest, settings.list_banking_days)
     if service.settings.sandbox:
         keeper = ClockKeeper(service)
         service.answer(pb.AdvanceClockRequest, keeper.advance)
@@ -34,7 +38,8 @@ def _app(service: Service) -> Starlette:
     app = Starlette(exception_handlers=handlers)
     webhooks = Webhooks(connect_provider(service), service.client)
     app.add_route(webhooks.path, webhooks.serve, ["POST"])
-    routes = list(rest.routes(service))
+    # /v1/customers/batch must be tried before /v1/customers/{id}.
+    routes = sorted(rest.routes(service), key=lambda route: len(route.path_fields))
     for route in routes:
         app.add_route(route.path, route.serve, [route.method])
     app.add_route("/pay/{token}", partial(pages.show_bill, service.client))

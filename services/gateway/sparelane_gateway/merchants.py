@@ -8,6 +8,7 @@ from zoneinfo import available_timezones
 
 from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import Event
+from sparelane.defaults import default_settings
 from sparelane.gateway.v1 import gateway_pb2 as pb
 from sparelane.ids import new_id
 from sparelane.messages import to_message
@@ -15,6 +16,7 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import Row
 from sparelane.runtime.auth import MERCHANT_KEY_PREFIX, key_digest
 from sparelane.runtime.database import Tx
+from sparelane.runtime.merchants import store_settings
 from sparelane.runtime.tables import Table
 from sparelane.runtime.validation import invalid
 from sparelane.runtime.writes import Command
@@ -24,7 +26,6 @@ class Merchant(Row):
     id: str
     name: str
     time_zone: str
-    payout_account: str
     created_at: datetime
 
 
@@ -43,7 +44,7 @@ _time_zones = cache(available_timezones)
 async def create_merchants(
     payout_account: str, tx: Tx, commands: list[Command[pb.CreateMerchantRequest]]
 ) -> list[pb.Merchant | Refusal]:
-    merchants, keys = [], []
+    merchants, keys, settings = [], [], []
 
     def create(request: pb.CreateMerchantRequest, traceparent: str) -> pb.Merchant | Refusal:
         if request.time_zone and request.time_zone not in _time_zones():
@@ -52,19 +53,22 @@ async def create_merchants(
             id=new_id("mer"),
             name=request.name,
             time_zone=request.time_zone or SYDNEY.key,
-            payout_account=payout_account,
             created_at=tx.now,
         )
         key = MERCHANT_KEY_PREFIX + secrets.token_urlsafe(32)
         merchants.append(merchant)
         keys.append(ApiKey(digest=key_digest(key), merchant_id=merchant.id, created_at=tx.now))
         about = Event(merchant_id=merchant.id, subject_id=merchant.id, traceparent=traceparent)
-        tx.emit("merchant.created", to_message(pb.MerchantSettings, merchant), about)
+        own = default_settings()
+        own.MergeFrom(to_message(pb.MerchantSettings, merchant, payout_account=payout_account))
+        settings.append(own)
+        tx.emit("merchant.created", own, about)
         return to_message(pb.Merchant, merchant, api_key=key)
 
     results = [create(*command) for command in commands]
     await MERCHANTS.insert(tx, merchants)
     await API_KEYS.insert(tx, keys)
+    await store_settings(tx, settings)
     return results
 
 

@@ -1,11 +1,9 @@
 """Drafts one payout per merchant per banking day, whenever there is money to pay."""
 
-from collections.abc import Callable
 from typing import Final
 
-from sparelane.calendar import SYDNEY, next_banking_hour
+from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import Event
-from sparelane.gateway.v1.gateway_pb2 import MerchantSettings
 from sparelane.ids import new_id
 from sparelane.ledger.v1.ledger_pb2 import Balance
 from sparelane.messages import data_of
@@ -13,6 +11,8 @@ from sparelane.money import CURRENCY
 from sparelane.rows import replace
 from sparelane.runtime import telemetry
 from sparelane.runtime.database import Tx
+from sparelane.runtime.merchants import CALENDAR_CHANGED, read_calendar, settings_of
+from sparelane.runtime.tables import any_of
 from sparelane_payouts.payout import Payout
 from sparelane_payouts.store import PAYEES, PAYOUTS, Payee
 from sparelane_payouts.views import payout_message
@@ -21,46 +21,54 @@ from sparelane_payouts.views import payout_message
 PAYOUT_HOUR: Final = 10
 
 
-async def _change_payees(
-    tx: Tx, events: list[Event], change: Callable[[Payee, Event], Payee]
-) -> None:
-    """A merchant's settings and its balance come by different logs, so either may be first."""
+async def note_balances(tx: Tx, events: list[Event]) -> None:
+    next_at = (await read_calendar(tx)).next_banking_hour(PAYOUT_HOUR, after=tx.now)
     loaded = await PAYEES.by_id(tx, (event.merchant_id for event in events), lock=True)
     payees = dict(loaded)
     for event in events:
-        payee = payees.get(event.merchant_id) or Payee(merchant_id=event.merchant_id)
-        payees[event.merchant_id] = change(payee, event)
+        if data_of(event, Balance).available_cents > 0:
+            payees.setdefault(
+                event.merchant_id, Payee(merchant_id=event.merchant_id, pay_at=next_at)
+            )
+        else:
+            payees.pop(event.merchant_id, None)
     await PAYEES.save(tx, payees, loaded=loaded)
 
 
-async def note_merchants(tx: Tx, events: list[Event]) -> None:
-    def change(payee: Payee, event: Event) -> Payee:
-        return replace(payee, account=data_of(event, MerchantSettings).payout_account)
-
-    await _change_payees(tx, events, change)
-
-
-async def note_balances(tx: Tx, events: list[Event]) -> None:
-    next_at = next_banking_hour(PAYOUT_HOUR, after=tx.now)
-
-    def change(payee: Payee, event: Event) -> Payee:
-        has_money = data_of(event, Balance).available_cents > 0
-        return replace(payee, pay_at=(payee.pay_at or next_at) if has_money else None)
-
-    await _change_payees(tx, events, change)
+async def note_settings(tx: Tx, events: list[Event]) -> None:
+    if any(event.type in CALENDAR_CHANGED for event in events):
+        next_at = (await read_calendar(tx)).next_banking_hour(PAYOUT_HOUR, after=tx.now)
+        waiting = await PAYEES.lock(tx, PAYEES.c.pay_at > tx.now)
+        await PAYEES.update(tx, [replace(payee, pay_at=next_at) for payee in waiting])
 
 
 async def draft_payouts(provider: str, tx: Tx, due: list[Payee]) -> None:
     """The draft is stored first, as its id is the key under which the ledger reserves."""
-    drafts = [_draft(payee, provider, tx) for payee in due if payee.account]
-    await PAYOUTS.insert(tx, drafts)
-    for draft in drafts:
+    settings = await settings_of(tx, (payee.merchant_id for payee in due))
+    accounts = {key: own.payout_account for key, own in settings.items() if own.payout_account}
+    drafts = [
+        _draft(p, accounts[p.merchant_id], provider, tx) for p in due if p.merchant_id in accounts
+    ]
+    # Money that became available just as the day's payout was drafted waits for the next.
+    c = PAYOUTS.c
+    earlier = await PAYOUTS.select(
+        tx,
+        any_of(c.merchant_id, accounts),
+        any_of(c.banking_date, {d.banking_date for d in drafts}),
+    )
+    paid = {(payout.merchant_id, payout.banking_date) for payout in earlier}
+    drafted = {d.merchant_id: d for d in drafts if (d.merchant_id, d.banking_date) not in paid}
+    await PAYOUTS.insert(tx, drafted.values())
+    for draft in drafted.values():
         tx.emit("payout.drafted", payout_message(draft), draft)
-    next_at = next_banking_hour(PAYOUT_HOUR, after=tx.now)
-    await PAYEES.update(tx, [replace(p, pay_at=None if p.account else next_at) for p in due])
+    await PAYEES.delete(tx, drafted)
+    next_at = (await read_calendar(tx)).next_banking_hour(PAYOUT_HOUR, after=tx.now)
+    await PAYEES.update(
+        tx, [replace(p, pay_at=next_at) for p in due if p.merchant_id not in drafted]
+    )
 
 
-def _draft(payee: Payee, provider: str, tx: Tx) -> Payout:
+def _draft(payee: Payee, account: str, provider: str, tx: Tx) -> Payout:
     payout_id = new_id("po")
     return Payout(
         id=payout_id,
@@ -69,11 +77,11 @@ def _draft(payee: Payee, provider: str, tx: Tx) -> Payout:
         payer_id="",
         provider=provider,
         rail="becs",
-        destination=payee.account,
+        destination=account,
         amount_cents=0,
         currency=CURRENCY,
         traceparent=telemetry.new_trace("payout"),
         created_at=tx.now,
-        banking_date=(payee.pay_at or tx.now).astimezone(SYDNEY).date(),
+        banking_date=payee.pay_at.astimezone(SYDNEY).date(),
         reserve_at=tx.now,
     )

@@ -9,11 +9,10 @@ from sparelane_payouts.payout import Payout
 
 
 class Payee(Row):
+    """A merchant that has money available, and the time of its next payout."""
+
     merchant_id: str
-    # The provider's token for the merchant's account. Nothing is paid until there is one.
-    account: str = ""
-    # The timer for the next payout, set while the ledger has money available.
-    pay_at: datetime | None = None
+    pay_at: datetime
 
 
 PAYEES: Final = Table("payees", Payee, key=["merchant_id"])

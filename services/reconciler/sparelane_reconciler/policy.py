@@ -2,23 +2,31 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Final
+from typing import Final, NamedTuple
 
-from sparelane.calendar import DAY, SYDNEY, add_banking_days, at_hour
+from sparelane.calendar import DAY, SYDNEY, Calendar, at_hour
 
 FIRST_LOOK_UP: Final = timedelta(minutes=2)
 # Sydney time. The provider settles overnight, and payouts go at 10.
 REPORT_HOUR: Final = 6
 # A bank debit takes up to three banking days. Its webhook normally comes before then.
 PENDING_BANKING_DAYS: Final = 4
-# After this many look-ups, a payment that is still pending needs a person.
-PENDING_CHECKS_MAX: Final = 3
 
-# The case that a payment is under while it is unresolved for that reason.
-WATCH_CASES: Final[Mapping[str, tuple[str, str]]] = {
-    "UNKNOWN": ("UNKNOWN_OUTCOME", "The provider may have moved the money. Nothing else is tried."),
-    "DOUBTED": ("DOUBTED_OUTCOME", "A webhook contradicts the outcome, which is being checked."),
-    "PENDING": ("PENDING_TOO_LONG", "The provider has accepted the payment and gives no result."),
+
+class WatchCase(NamedTuple):
+    kind: str
+    # It opens once this many look-ups have settled nothing.
+    checks: int
+    detail: str
+
+
+_NO_RESULT: Final = "The provider has accepted the payment and gives no result."
+# By the reason that a payment is unresolved.
+WATCH_CASES: Final[Mapping[str, WatchCase]] = {
+    "UNKNOWN": WatchCase("UNKNOWN_OUTCOME", 0, "The provider may have moved the money."),
+    "DOUBTED": WatchCase("DOUBTED_OUTCOME", 0, "The outcome is contradicted, and being checked."),
+    "PENDING": WatchCase("PENDING_TOO_LONG", 3, _NO_RESULT),
+    "RECALLED": WatchCase("PENDING_TOO_LONG", 12, _NO_RESULT),
 }
 
 # Any other kind is the operator's.
@@ -43,4 +51,6 @@ def next_look_up(reason: str, checks: int, *, now: datetime) -> datetime:
     if reason != "PENDING":
         return now + min(FIRST_LOOK_UP * 4 ** min(checks, 8), DAY)
     days = 1 if checks else PENDING_BANKING_DAYS
-    return at_hour(add_banking_days(now.astimezone(SYDNEY).date(), days), REPORT_HOUR, SYDNEY)
+    # A look-up on an uncorrected calendar is a day early or late at worst.
+    day = Calendar().add_banking_days(now.astimezone(SYDNEY).date(), days)
+    return at_hour(day, REPORT_HOUR, SYDNEY)

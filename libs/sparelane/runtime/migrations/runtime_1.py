@@ -1,4 +1,4 @@
-"""The event log, cursors, idempotency keys and the sandbox clock."""
+"""The event log, cursors, idempotency keys, settings and the sandbox clock."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -64,6 +64,16 @@ def upgrade() -> None:
     );
     ALTER TABLE idempotency_keys ALTER answer SET STORAGE EXTERNAL;
     CREATE INDEX ON idempotency_keys (expires_at);
+
+    CREATE TABLE merchant_settings (
+        id text PRIMARY KEY,
+        settings bytea NOT NULL
+    );
+
+    CREATE TABLE banking_days (
+        day date PRIMARY KEY,
+        open boolean NOT NULL
+    );
 
     -- The clock showed shown_at at the real time set_at, and has run since unless it stands.
     CREATE TABLE sandbox_clock (

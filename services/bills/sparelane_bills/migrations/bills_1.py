@@ -1,4 +1,4 @@
-"""Merchants, customers, bills and their history."""
+"""Customers, bills, their history and external payments."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -9,11 +9,6 @@ depends_on = "runtime_1"
 
 def upgrade() -> None:
     run_sql("""
-    CREATE TABLE merchants (
-        id text PRIMARY KEY,
-        time_zone text NOT NULL
-    );
-
     CREATE TABLE customers (
         id text PRIMARY KEY,
         merchant_id text NOT NULL,
@@ -23,6 +18,7 @@ def upgrade() -> None:
         created_at timestamptz NOT NULL,
         UNIQUE (reference, merchant_id)
     );
+    CREATE INDEX ON customers (merchant_id, id);
 
     CREATE TABLE bills (
         id text PRIMARY KEY,
@@ -45,22 +41,37 @@ def upgrade() -> None:
         revision bigint NOT NULL,
         mandate_id text NOT NULL,
         collected_cents bigint NOT NULL CHECK (collected_cents >= 0),
-        cancelled boolean NOT NULL,
+        paid_elsewhere_cents bigint NOT NULL CHECK (paid_elsewhere_cents >= 0),
+        cancelled_at_cents bigint,
         cancel_note text NOT NULL,
+        held boolean NOT NULL,
+        stop text NOT NULL,
+        stop_reason text NOT NULL,
+        plan text NOT NULL,
+        instalments jsonb NOT NULL,
+        plan_from_cents bigint NOT NULL,
+        round bigint NOT NULL,
         collect_at timestamptz,
         window_ends_at timestamptz,
+        retry_at timestamptz,
+        may_be_overdue boolean NOT NULL,
         noticed_at timestamptz,
         noticed_cents bigint NOT NULL,
         noticed_date date,
         noticed_method text NOT NULL,
+        lease text NOT NULL,
         lease_number bigint NOT NULL,
-        lease_version bigint NOT NULL,
-        mandate_changes bigint NOT NULL,
+        lease_cents bigint NOT NULL,
+        lease_expires_at timestamptz,
+        lease_outdated boolean NOT NULL,
+        rechecks bigint NOT NULL,
         lease_at timestamptz,
         check_at timestamptz,
         UNIQUE (external_id, merchant_id),
-        CONSTRAINT one_lease_at_a_time CHECK (lease_at IS NULL OR lease_version = 0)
+        CONSTRAINT one_lease_at_a_time CHECK (lease_at IS NULL OR lease = '')
     );
+    CREATE INDEX ON bills (merchant_id, state, id);
+    CREATE INDEX ON bills (merchant_id, due_date, id);
     CREATE INDEX ON bills (merchant_id, id);
     CREATE INDEX ON bills (customer_id);
     CREATE INDEX ON bills (lease_at) WHERE lease_at IS NOT NULL;
@@ -79,8 +90,21 @@ def upgrade() -> None:
         state text NOT NULL,
         reason text NOT NULL,
         collected_cents bigint NOT NULL,
+        owed_cents bigint NOT NULL,
         changed_at timestamptz NOT NULL,
         PRIMARY KEY (bill_id, revision)
     );
     CALL append_only('bill_history');
+
+    CREATE TABLE external_payments (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        bill_id text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents > 0),
+        currency text NOT NULL,
+        reference text NOT NULL,
+        recorded_at timestamptz NOT NULL,
+        reversed_at timestamptz,
+        UNIQUE (bill_id, reference)
+    );
     """)

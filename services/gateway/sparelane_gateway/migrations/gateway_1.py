@@ -13,7 +13,6 @@ def upgrade() -> None:
         id text PRIMARY KEY,
         name text NOT NULL,
         time_zone text NOT NULL,
-        payout_account text NOT NULL,
         created_at timestamptz NOT NULL
     );
 

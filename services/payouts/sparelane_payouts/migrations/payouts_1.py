@@ -11,10 +11,9 @@ def upgrade() -> None:
     run_sql("""
     CREATE TABLE payees (
         merchant_id text PRIMARY KEY,
-        account text NOT NULL,
-        pay_at timestamptz
+        pay_at timestamptz NOT NULL
     );
-    CREATE INDEX ON payees (pay_at) WHERE pay_at IS NOT NULL;
+    CREATE INDEX ON payees (pay_at);
 
     CREATE TABLE payouts (
         LIKE payment_shape INCLUDING ALL,

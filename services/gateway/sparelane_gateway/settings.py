@@ -1,0 +1,64 @@
+"""Merchants' settings and the calendar. The other services follow them by event."""
+
+from sparelane.core.v1.core_pb2 import Event
+from sparelane.gateway.v1 import gateway_pb2 as pb
+from sparelane.refusal import Refusal, not_found
+from sparelane.runtime.database import Tx
+from sparelane.runtime.merchants import DAYS, settings_of, store_days, store_settings
+from sparelane.runtime.writes import Command
+
+
+async def get_settings(tx: Tx, request: pb.GetSettingsRequest) -> pb.MerchantSettings:
+    for settings in (await settings_of(tx, [request.merchant_id])).values():
+        return settings
+    raise not_found("merchant", request.merchant_id)
+
+
+async def update_settings(
+    tx: Tx, commands: list[Command[pb.UpdateSettingsRequest]]
+) -> list[pb.MerchantSettings | Refusal]:
+    settings = await settings_of(tx, (each.request.merchant_id for each in commands), lock=True)
+
+    def update(
+        request: pb.UpdateSettingsRequest, traceparent: str
+    ) -> pb.MerchantSettings | Refusal:
+        if (before := settings.get(request.merchant_id)) is None:
+            return not_found("merchant", request.merchant_id)
+        after = pb.MerchantSettings()
+        after.CopyFrom(before)
+        after.MergeFrom(
+            pb.MerchantSettings(
+                schedule=request.schedule, retries=request.retries, brand=request.brand
+            )
+        )
+        if after != before:
+            after.revision += 1
+            settings[after.id] = after
+            about = Event(merchant_id=after.id, subject_id=after.id, traceparent=traceparent)
+            tx.emit("merchant.updated", after, about)
+        return after
+
+    results = [update(*command) for command in commands]
+    await store_settings(tx, settings.values())
+    return results
+
+
+async def set_banking_days(
+    tx: Tx, commands: list[Command[pb.SetBankingDayRequest]]
+) -> list[pb.BankingDay]:
+    days = [pb.BankingDay(date=each.request.date, open=each.request.open) for each in commands]
+    await store_days(tx, days)
+    for day, command in zip(days, commands, strict=True):
+        tx.emit(
+            "calendar.changed", day, Event(subject_id="calendar", traceparent=command.traceparent)
+        )
+    return days
+
+
+async def list_banking_days(
+    tx: Tx, request: pb.ListBankingDaysRequest
+) -> pb.ListBankingDaysResponse:
+    days = await DAYS.select(tx)
+    return pb.ListBankingDaysResponse(
+        data=[pb.BankingDay(date=str(d.day), open=d.open) for d in days]
+    )
