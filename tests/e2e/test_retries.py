@@ -123,15 +123,18 @@ async def test_an_outage_queues_behind_the_breaker_and_uses_no_retry(world, merc
 
 
 async def test_an_outage_past_the_cut_off_fails_the_bill_and_nothing_is_sent_late(world, merchant):
-    bill = await merchant.bill("ok", due_date=world.day(4))
+    bill = await merchant.bill("insufficient_funds", due_date=world.day(4))
+    await world.advance(to=bill["collect_at"])
+    await world.advance(days=2, hours=23)
 
+    # The fourth try falls on the due date.
     async with world.controlled(outage=True):
-        await world.advance(days=5)
+        await world.advance(hours=17)
         assert await merchant.state(bill) == "FAILED"
     await world.advance(days=1)
 
-    assert await world.charges(bill) == []
-    assert pick(await merchant.attempts(bill), "state", "execution") == [("FAILED", "REJECTED")]
+    assert await world.charges(bill) == [("declined", 10_000)] * 3
+    assert pick(await merchant.attempts(bill), "state") == ["DECLINED"] * 3 + ["FAILED"]
     assert pick(await merchant.of(bill, "notices"), "kind") == ["UPCOMING", "COLLECTION_FAILED"]
 
 

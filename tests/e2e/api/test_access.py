@@ -83,11 +83,12 @@ async def assert_isolated(world, owner, rpc, ask):
         text = re.sub(r'detail"?: ".*?[^\\]"', "", text or "")
         return any(mark in text for mark in owner.marks)
 
+    stranger = await world.merchant()
     for claim in {}, {"merchant_id": owner.id}:
         fields = await request_about(owner, rpc, **claim)
         await world.advance()
         before = await holdings()
-        assert not shows_owners(await ask(await world.merchant(), fields))
+        assert not shows_owners(await ask(stranger, fields))
         assert await holdings() == before
         assert shows_owners(await ask(owner, fields))
 

@@ -37,7 +37,8 @@ async def test_reflection_describes_each_service_but_only_to_a_key(world):
         ]
         async with channel(world, service) as opened:
             ask = ServerReflectionStub(opened).ServerReflectionInfo
-            keyless = await refused(ask(iter(requests[:1])).read())
+            # With no request: writing one would race with the refusal.
+            keyless = await refused(ask().read())
             answers = ask(iter(requests), metadata=bearer(world.operator.key))
             listed, *files = [answer async for answer in answers]
 
