@@ -13,6 +13,7 @@ from servers import fresh_servers
 
 from sparelane.calendar import SYDNEY
 from sparelane_cli.audit import audit
+from sparelane_cli.stack.mailbox import read_mail
 from sparelane_cli.stack.stack import run_stack
 
 # A Monday, 11:00 in Sydney.
@@ -187,6 +188,13 @@ class World:
             (c["status"], c["amount_cents"])
             for c in await self.books("charges", bill_id=bill["id"])
         ]
+
+    def mail(self, to=None):
+        """What payers, or one address, have been sent: each has `to`, `subject`, `text`, `html`.
+
+        Advance first, so that none is still on its way. Reading costs some milliseconds a mail.
+        """
+        return list(read_mail(Path(self.stack.ready.mailbox), to))
 
     async def control(self, **controls):
         _accepted(await self.http.post(f"{self.stack.ready.sandbox}/controls", json=controls))

@@ -137,6 +137,20 @@ def status(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def mailbox(
+    data: Data = DEFAULT_DATA,
+    to: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Show this address's mail in full.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read the notices that a local stack has sent to payers."""
+    from sparelane_cli.mailbox import print_mailbox
+
+    print_mailbox(data, to=to, as_json=as_json)
+
+
+@app.command()
 def trace(
     reference: Annotated[
         str,

@@ -16,7 +16,7 @@ HISTORY = {
     "ledger": ["log", "entries"],
     "payouts": ["log", "evidence"],
     "reconciler": ["log", "timeline", "report_lines"],
-    "notifier": ["notices"],
+    "notifier": ["notices", "notice_tries"],
 }
 
 

@@ -98,4 +98,6 @@ async def lab(servers, monkeypatch):
         monkeypatch.setenv("SPARELANE_HTTP_LISTEN", lab.free_address())
         monkeypatch.setenv("SPARELANE_PROVIDER_KEY", "k" * 32)
         monkeypatch.setenv("SPARELANE_WEBHOOK_SECRET", "whsec_c2VjcmV0")
+        monkeypatch.setenv("SPARELANE_SMTP_URL", f"smtp://{lab.free_address()}")
+        monkeypatch.setenv("SPARELANE_MAIL_FROM", "notices@sparelane.invalid")
         yield lab

@@ -22,5 +22,6 @@ def describe(stack: Stack) -> str:
         f"  Sandbox       {stack.ready.sandbox}\n"
         f"  Operator key  {stack.ready.operator_key}\n"
         f"  Data          {stack.data}\n"
+        f"  Mailbox       {stack.ready.mailbox}\n"
         f"  Logs          {stack.data / 'logs'}"
     )

@@ -24,6 +24,7 @@ class Services:
         keys: Keys,
         *,
         nats_url: str,
+        smtp_url: str,
         clock: datetime | None,
         replicas: int,
     ) -> None:
@@ -49,6 +50,8 @@ class Services:
             "SPARELANE_PROVIDER_URL": self.url("sandbox"),
             "SPARELANE_PROVIDER_KEY": keys.provider,
             "SPARELANE_WEBHOOK_SECRET": keys.webhook,
+            "SPARELANE_SMTP_URL": smtp_url,
+            "SPARELANE_MAIL_FROM": "notices@sparelane.invalid",
             "SPARELANE_SANDBOX": "true",
             # gRPC would send even loopback calls through the caller's http_proxy.
             "no_grpc_proxy": HOST,

@@ -14,6 +14,7 @@ from sparelane_cli.stack.clock import catch_up
 from sparelane_cli.stack.databases import ensure_database
 from sparelane_cli.stack.files import hold_directory
 from sparelane_cli.stack.keys import KEYS_FILE, load_keys
+from sparelane_cli.stack.mailbox import MAILDIR, start_mailbox
 from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.processes import Supervisor, together
 from sparelane_cli.stack.ready import READY_FILE, Ready, write_ready
@@ -44,8 +45,14 @@ class Stack:
         self.servers = servers or await exits.enter_async_context(
             run_servers(self.data, self._note_up)
         )
+        mailbox = self.data / MAILDIR
         services = Services(
-            exits, keys, nats_url=self.servers.nats_url, clock=clock, replicas=replicas
+            exits,
+            keys,
+            nats_url=self.servers.nats_url,
+            smtp_url=await start_mailbox(mailbox, exits),
+            clock=clock,
+            replicas=replicas,
         )
         # Entered last, so the services drain while their servers are still there.
         supervisor = await exits.enter_async_context(Supervisor(self.data / "logs", self._note_up))
@@ -66,6 +73,7 @@ class Stack:
             sandbox=services.url("sandbox"),
             operator_key=keys.operator,
             postgres=self.servers.postgres_dsn,
+            mailbox=str(mailbox),
             grpc={name: addresses[0] for name, addresses in services.grpc.items()},
             pids={},
         )

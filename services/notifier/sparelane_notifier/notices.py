@@ -1,37 +1,31 @@
-"""Records each notice that `bills` issues. A notice is never consent."""
+"""Records each notice that `bills` issues, and queues it to be sent. A notice is never consent."""
 
-from datetime import date, datetime
+from collections import defaultdict
+from datetime import date
 from typing import Final
 
 from sparelane.bills.v1.bills_pb2 import Notice
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, instant, to_message
 from sparelane.notifier.v1 import notifier_pb2 as pb
-from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
-from sparelane.runtime.tables import Table
-
-
-class NoticeRecord(Row):
-    id: str
-    merchant_id: str
-    kind: str
-    bill_id: str
-    customer_id: str
-    amount_cents: int
-    currency: str
-    collect_date: date | None
-    method: str
-    reason: str
-    issued_at: datetime
-
+from sparelane.runtime.tables import Table, any_of
+from sparelane_notifier.notices_rules import NoticeRecord, Queued, Try, delivery_of
 
 NOTICES: Final = Table("notices", NoticeRecord, key=["bill_id", "id"])
+TRIES: Final = Table("notice_tries", Try, serial=True)
+QUEUE: Final = Table("notice_queue", Queued)
 
 
 async def record_notices(tx: Tx, events: list[Event]) -> None:
-    await NOTICES.insert(tx, [_record(data_of(event, Notice), event) for event in events])
+    notices = [_record(data_of(event, Notice), event) for event in events]
+    queued = [
+        Queued(id=each.id, merchant_id=each.merchant_id, subject_id=each.bill_id, send_at=tx.now)
+        for each in notices
+    ]
+    await NOTICES.insert(tx, notices)
+    await QUEUE.insert(tx, queued)
 
 
 def _record(notice: Notice, event: Event) -> NoticeRecord:
@@ -52,5 +46,20 @@ def _record(notice: Notice, event: Event) -> NoticeRecord:
 
 async def list_notices(tx: Tx, request: pb.ListNoticesRequest) -> pb.ListNoticesResponse:
     notices, cursor = await page(tx, NOTICES, request)
-    data = [to_message(pb.NoticeRecord, notice) for notice in notices]
-    return pb.ListNoticesResponse(data=data, next_cursor=cursor)
+    ids = [notice.id for notice in notices]
+    queued = await QUEUE.by_id(tx, ids)
+    tries: defaultdict[str, list[Try]] = defaultdict(list)
+    for each in await TRIES.select(tx, any_of(TRIES.c.notice_id, ids)):
+        tries[each.notice_id].append(each)
+
+    def view(notice: NoticeRecord) -> pb.NoticeRecord:
+        delivery, waiting = delivery_of(tries[notice.id]), queued.get(notice.id)
+        return to_message(
+            pb.NoticeRecord,
+            notice,
+            delivery=delivery,
+            tries=[to_message(pb.NoticeTry, each) for each in tries[notice.id]],
+            next_try_at=waiting.send_at if waiting and delivery in ("QUEUED", "RETRYING") else None,
+        )
+
+    return pb.ListNoticesResponse(data=map(view, notices), next_cursor=cursor)

@@ -1,0 +1,78 @@
+"""What a notice says. Each kind's template has the words, and two layouts set them out."""
+
+from datetime import date
+from typing import Any, Final
+from zoneinfo import ZoneInfo
+
+import jinja2
+
+from sparelane.bills.v1.bills_pb2 import GetAddresseesResponse
+from sparelane.gateway.v1.gateway_pb2 import MerchantSettings
+from sparelane.money import dollars
+from sparelane_notifier.mail import Content, one_line
+from sparelane_notifier.notices_rules import NoticeRecord
+
+Addressee = GetAddresseesResponse.Addressee
+
+_RAILS: Final = {"card": "card", "becs": "bank account", "payto": "PayTo agreement"}
+_TEMPLATES: Final = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=jinja2.select_autoescape(),
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def sender_name(merchant: MerchantSettings) -> str:
+    return one_line(merchant.brand.sender_name) or one_line(merchant.name)
+
+
+def write_notice(notice: NoticeRecord, addressee: Addressee, merchant: MerchantSettings) -> Content:
+    bill, brand = addressee.bill, merchant.brand
+    rail, _, masked = notice.method.partition(" ")
+    facts = {
+        "merchant": sender_name(merchant),
+        "amount": dollars(notice.amount_cents),
+        "outstanding": dollars(bill.outstanding_cents) if bill.outstanding_cents else "",
+        "collect_date": _day(notice.collect_date) if notice.collect_date else "",
+        "issued_date": _day(notice.issued_at.astimezone(ZoneInfo(merchant.time_zone))),
+        "method": one_line(f"{_RAILS.get(rail, rail)} {masked}"),
+        "reason": notice.reason,
+    }
+    words: Any = _TEMPLATES.get_template(f"{notice.kind.lower()}.txt").make_module(facts)
+    details = {
+        "Bill": one_line(bill.external_id),
+        "For": one_line(bill.description),
+        "Bill total": dollars(bill.amount_cents),
+        "Due": "" if bill.instalments else _day(date.fromisoformat(bill.due_date)),
+    }
+    instalments = bill.instalments if notice.collect_date else ()
+    layout = {
+        "merchant": facts["merchant"],
+        "name": one_line(addressee.customer.name),
+        "subject": words.subject,
+        "paragraphs": [one_line(each) for each in str(words).strip().split("\n\n")],
+        "details": [(label, value) for label, value in details.items() if value],
+        "instalments": [
+            (_day(date.fromisoformat(each.due_date)), dollars(each.amount_cents))
+            for each in instalments
+        ],
+        "action": words.action,
+        "url": bill.payer_url,
+        "logo_url": brand.logo_url,
+        "colour": brand.colour or "#444444",
+        "contact": _lines(brand.contact),
+        "footer": _lines(brand.footer),
+    }
+    text, html = (_TEMPLATES.get_template(f"layout.{k}").render(layout) for k in ("txt", "html"))
+    return Content(words.subject, text + "\n", html)
+
+
+def _day(day: date) -> str:
+    return f"{day.day} {day:%B %Y}"
+
+
+def _lines(text: str) -> list[str]:
+    return list(filter(None, map(one_line, text.splitlines())))
