@@ -157,7 +157,7 @@ PLANTS = [
      ("attempts", "DELETE FROM evidence WHERE payment_id = '{late_attempt}'")),
     (2, "EXCESS_NOT_HELD", "late", close("EXCESS_HELD")),
     (2, "EXCESS_NOT_HELD", "late", collection("late_collection", "excess_cents = 9999")),
-    (2, "EXCESS_NOT_HELD", "paid", bill("paid", "state = 'CANCELLED'")),
+    (2, "EXCESS_NOT_HELD", "paid", bill("paid", "cancelled_at_cents = 0")),
     (2, "EXCESS_NOT_BOOKED", "owed_to_payer", balance("owed_to_payer", 1)),
 
     (3, "UNCERTAIN_WITHOUT_CASE", "lost_attempt", close("UNKNOWN_OUTCOME")),

@@ -7,22 +7,11 @@ from sparelane.ids import customer_id
 from sparelane.messages import to_message
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
-from sparelane.runtime.consumer import Consumer
-from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import SETTINGS
 from sparelane.runtime.reads import get, page
 from sparelane.runtime.writes import Command
 from sparelane_bills.store import CUSTOMERS, Customer
-
-
-async def await_merchants(
-    database: Database, gateway: Consumer, commands: list[Command[pb.CreateCustomerRequest]]
-) -> list[pb.CreateCustomerRequest]:
-    """A merchant's first customer can arrive before the event that announces the merchant."""
-    wanted = {command.request.merchant_id for command in commands}
-    if wanted - (await database.transact(lambda tx: SETTINGS.by_id(tx, wanted))).keys():
-        await gateway.catch_up()
-    return [command.request for command in commands]
 
 
 async def create_customers(

@@ -1,6 +1,7 @@
 """What the mandate check, the timer and a lease's answer do to a bill."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import Final
 
 from sparelane.attempts.v1.attempts_pb2 import Answer
 from sparelane.attempts.v1.mandates_pb2 import Cover
@@ -9,6 +10,9 @@ from sparelane.rows import replace
 from sparelane_bills import schedule
 from sparelane_bills.bill import Bill, Change, Stop
 from sparelane_bills.moves import CHECK_PENDING, come_to_rest, move, next_round, tell
+
+# Should the mandate check and the lease ever disagree, they do so hourly and not in a tight loop.
+_AFTER_REFUSAL: Final = timedelta(hours=1)
 
 
 def decide_cover(
@@ -89,7 +93,9 @@ def decide_answer(bill: Bill, answer: Answer, *, now: datetime) -> list[Change]:
         return [part, *(come_to_rest(part.bill, now=now) if bill.held else ())]
 
     retry_at = optional_instant(answer, "retry_at")
-    bill = replace(bill, retry_at=retry_at)
+    bill = replace(
+        bill, retry_at=now + _AFTER_REFUSAL if answer.kind == Answer.REFUSED else retry_at
+    )
     # A failed pay-now leaves a schedule standing. A changed bill or mandate is looked at afresh.
     in_window = now < (bill.window_ends_at or datetime.max.replace(tzinfo=UTC))
     afresh = answer.kind == Answer.REFUSED or (outdated and in_window)

@@ -3,7 +3,7 @@ from typing import Any
 
 from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.bills.v1 import customers_pb2
-from sparelane.runtime.merchants import follow_gateway
+from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
 from sparelane_bills import commands, cover, customers, external, intake, leases
@@ -48,7 +48,7 @@ def _serve_customers(service: Service) -> None:
         customers_pb2.CreateCustomerRequest,
         customers.create_customers,
         batch=customers_pb2.BatchCreateCustomersRequest,
-        prepare=partial(customers.await_merchants, service.database, gateway),
+        prepare=partial(await_merchants, service.database, gateway),
     )
     service.write(
         customers_pb2.UpdateCustomerRequest,

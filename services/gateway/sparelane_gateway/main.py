@@ -42,7 +42,7 @@ def _app(service: Service) -> Starlette:
     routes = sorted(rest.routes(service), key=lambda route: len(route.path_fields))
     for route in routes:
         app.add_route(route.path, route.serve, [route.method])
-    app.add_route("/pay/{token}", partial(pages.show_bill, service.client))
+    app.add_route("/pay/{token}", partial(pages.serve, service.client), ["GET", "POST"])
 
     document = cache(lambda: msgspec.json.encode(openapi.describe(routes)))
 
