@@ -22,7 +22,10 @@ CONNECT_SECONDS: Final = 10.0
 REPLY_SECONDS: Final = 60.0
 
 _PORTS: Final = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
+# About the settings, and not about the message that it answers.
 _LOGIN_REQUIRED: Final = 530
+_TIMED_OUT: Final = Result("RETRYING", "TIMED_OUT")
+_DISCONNECTED: Final = Result("RETRYING", "DISCONNECTED")
 
 
 class MailSettings(Environment):
@@ -113,6 +116,9 @@ class MailServer:
         while waiting and await self._connect(connection) and waiting:
             mail = waiting.popleft()
             results[mail.key] = await self._offer(connection, mail)
+            # A server that has stalled would make each message wait as long.
+            if results[mail.key] == _TIMED_OUT:
+                return
 
     async def _connect(self, connection: aiosmtplib.SMTP) -> bool:
         if connection.is_connected:
@@ -121,7 +127,10 @@ class MailServer:
             connection.close()
             async with asyncio.timeout(CONNECT_SECONDS):
                 await connection.connect()
+                if connection.is_ehlo_or_helo_needed:
+                    await connection.ehlo()
         except (aiosmtplib.SMTPException, OSError) as error:
+            connection.close()
             # Even a 5xx, as for a wrong password, says nothing about any one message.
             log.warning("the mail server cannot be used: %r", error)
             self._unreachable = Result("RETRYING", "NO_CONNECTION", _code(error))
@@ -134,7 +143,7 @@ class MailServer:
         except (aiosmtplib.SMTPException, OSError) as error:
             if (code := _code(error)) is None:
                 connection.close()
-                return Result("RETRYING", "NO_REPLY")
+                return _TIMED_OUT if isinstance(error, TimeoutError) else _DISCONNECTED
             if code >= 500 and code != _LOGIN_REQUIRED:
                 return Result("FAILED", "REFUSED", code)
             return Result("RETRYING", "DEFERRED", code)
