@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import date
-from typing import Final
+from typing import Any, Final
 
 from sparelane.calendar import Calendar
 from sparelane.core.v1.core_pb2 import Event
@@ -10,9 +10,10 @@ from sparelane.gateway.v1.gateway_pb2 import BankingDay, MerchantSettings
 from sparelane.messages import data_of
 from sparelane.rows import Row
 from sparelane.runtime.consumer import Consumer, Handlers
-from sparelane.runtime.database import Tx
+from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.service import Service
 from sparelane.runtime.tables import Table
+from sparelane.runtime.writes import Command
 
 
 class StoredSettings(Row):
@@ -39,6 +40,16 @@ def follow_gateway(
     handlers = {SETTINGS_CHANGED: _note_settings, CALENDAR_CHANGED: _note_days}
     also: Handlers = {SETTINGS_CHANGED + CALENDAR_CHANGED: changed} if changed else {}
     return service.consume("gateway", {**handlers, **also})
+
+
+async def await_merchants(
+    database: Database, gateway: Consumer, commands: list[Command[Any]]
+) -> list[Any]:
+    """A merchant's first request can arrive before the event that announces the merchant."""
+    wanted = {command.request.merchant_id for command in commands}
+    if wanted - (await database.transact(lambda tx: SETTINGS.by_id(tx, wanted))).keys():
+        await gateway.catch_up()
+    return [command.request for command in commands]
 
 
 async def settings_of(

@@ -3,22 +3,21 @@
 from collections.abc import Callable, Collection
 from datetime import UTC, date, datetime
 from functools import cache
-from operator import attrgetter
 from typing import Annotated, Any, Final, Literal, NotRequired
 
-from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from google.rpc import code_pb2
 from pydantic import AwareDatetime, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from buf.validate import validate_pb2
+from sparelane import json_shapes
 from sparelane.core.v1.core_pb2 import Error
 from sparelane.messages import is_date
 from sparelane.runtime.validation import required_fields
 from sparelane_gateway.problems import HTTP_STATUSES, Problem, problem
 
-_TIMESTAMP: Final = "google.protobuf.Timestamp"
+_WELL_KNOWN: Final = {json_shapes.TIMESTAMP: AwareDatetime, json_shapes.ANY: dict[str, Any]}
 # With its offset, a time in year 1 or 9999 can lie outside what a Timestamp holds.
 _HOLDABLE: Final = Field(ge=datetime(2, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
 # The key comes as a header.
@@ -49,8 +48,7 @@ def _enum_names(field: Any) -> list[str]:
 def _type(field: Any, nested: Callable[[Any], Any]) -> Any:
     kind: Any
     if field.message_type:
-        is_time = field.message_type.full_name == _TIMESTAMP
-        kind = AwareDatetime if is_time else nested(field.message_type)
+        kind = _WELL_KNOWN.get(field.message_type.full_name) or nested(field.message_type)
     elif field.enum_type:
         kind = Literal[*_enum_names(field)]
     else:
@@ -99,7 +97,7 @@ def answer_shape(message: Any) -> Any:
     fields: dict[str, Any] = {}
     for field in message.fields:
         kind = date if is_date(field) else _type(field, answer_shape)
-        if _in_oneof(field):
+        if json_shapes.in_oneof(field):
             fields[field.name] = NotRequired[kind]
         else:
             may_be_null = field.has_presence or field.enum_type or is_date(field)
@@ -107,46 +105,9 @@ def answer_shape(message: Any) -> Any:
     return _typed_dict(message, fields)
 
 
-def _in_oneof(field: Any) -> bool:
-    """An `optional` field is a oneof of one."""
-    return field.containing_oneof is not None and len(field.containing_oneof.fields) > 1
-
-
-@cache
-def writer(message: Any) -> Callable[[Any], Any]:
-    """Turns a message into what `answer_shape` describes. Cents stay numbers."""
-    if message.full_name == _TIMESTAMP:
-        return lambda time: datetime.fromtimestamp(time.seconds, UTC).replace(
-            microsecond=time.nanos // 1000
-        )
-    if message is Error.DESCRIPTOR:
-        return _write_error
-    readers = [(field.name, _reader(field)) for field in message.fields]
-    either = [field.name for field in message.fields if _in_oneof(field)]
-
-    def write(value: Message) -> dict[str, Any]:
-        content = {name: read(value) for name, read in readers}
-        for name in either:
-            if content[name] is None:
-                del content[name]
-        return content
-
-    return write
-
-
-def _reader(field: Any) -> Callable[[Any], Any]:
-    name, get = field.name, attrgetter(field.name)
-    if field.enum_type:
-        names = {value.number: value.name for value in field.enum_type.values if value.number}
-        return lambda value: names.get(get(value))
-    if is_date(field):
-        return lambda value: get(value) or None
-    write = writer(field.message_type) if field.message_type else lambda scalar: scalar
-    if field.is_repeated:
-        return lambda value: [write(each) for each in get(value)]
-    if field.has_presence:
-        return lambda value: write(get(value)) if value.HasField(name) else None
-    return get
+def writer(message: Any) -> json_shapes.Write:
+    """Turns a message into what `answer_shape` describes."""
+    return json_shapes.writer(message, _write_error)
 
 
 def _write_error(error: Error) -> Problem:
