@@ -12,7 +12,7 @@ from sparelane.bills.v1 import bills_pb2, customers_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2
 from sparelane.ledger.v1 import ledger_pb2
-from sparelane.notifier.v1 import notifier_pb2
+from sparelane.notifier.v1 import notifier_pb2, webhooks_pb2
 from sparelane.payouts.v1 import payouts_pb2
 from sparelane.reconciler.v1 import reconciler_pb2
 
@@ -30,6 +30,7 @@ _FILES: Final = (
     payouts_pb2,
     reconciler_pb2,
     notifier_pb2,
+    webhooks_pb2,
 )
 
 

@@ -1,0 +1,1 @@
+"""What merchants are told: the event feed, and the same events as Standard Webhooks."""

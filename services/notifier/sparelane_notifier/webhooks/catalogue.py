@@ -1,0 +1,60 @@
+"""The services' events that merchants see. The rest are free to change."""
+
+from collections.abc import Iterable, Mapping
+from typing import Final, NamedTuple
+
+from google.protobuf.message import Message
+
+from sparelane.attempts.v1.attempts_pb2 import Attempt
+from sparelane.attempts.v1.mandates_pb2 import Mandate
+from sparelane.bills.v1.bills_pb2 import Bill
+from sparelane.payouts.v1.payouts_pb2 import Payout
+from sparelane.reconciler.v1.reconciler_pb2 import Case
+from sparelane.refusal import Refusal
+
+EVERYTHING: Final = "*"
+
+
+class Source(NamedTuple):
+    producer: str
+    data: type[Message]
+
+
+def _family(producer: str, data: type[Message], *names: str) -> dict[str, Source]:
+    return {f"{data.DESCRIPTOR.name.lower()}.{name}": Source(producer, data) for name in names}
+
+
+# fmt: off
+CATALOGUE: Final[Mapping[str, Source]] = {
+    **_family("bills", Bill, "scheduled", "rescheduled", "uncovered", "overdue",
+              "partially_collected", "collected", "failed", "cancelled", "reversed"),
+    **_family("attempts", Mandate, "created", "activated", "suspended", "resumed", "revoked",
+              "expired"),
+    **_family("attempts", Attempt, "declined"),
+    **_family("payouts", Payout, "completed", "failed", "returned"),
+    **_family("reconciler", Case, "opened", "resolved"),
+}
+# fmt: on
+
+
+def _filters_for(event_type: str) -> tuple[str, ...]:
+    return event_type, f"{event_type.partition('.')[0]}.*", EVERYTHING
+
+
+_MATCHED: Final = {
+    name: frozenset(each for each in CATALOGUE if name in _filters_for(each))
+    for event_type in CATALOGUE
+    for name in _filters_for(event_type)
+}
+
+
+def types_matching(filters: Iterable[str]) -> set[str]:
+    return {event_type for name in filters for event_type in _MATCHED.get(name, ())}
+
+
+def check_filters(field: str, filters: Iterable[str]) -> Refusal | None:
+    for name in filters:
+        if name not in _MATCHED:
+            detail = f"{field}: {name[:60]!r} is not one of {', '.join(sorted(_MATCHED))}."
+            return Refusal("INVALID_ARGUMENT", "UNKNOWN_EVENT_TYPE", detail)
+    return None
