@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 import typer
 
 from sparelane_cli.errors import Failure
+from sparelane_cli.importing.commands import import_commands
+from sparelane_cli.options import AsJson, Data
 from sparelane_cli.stack.files import DEFAULT_DATA
 from sparelane_cli.stack.names import ServiceName
 
@@ -21,9 +23,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(import_commands)
 
-Data = Annotated[Path, typer.Option(metavar="DIR", help="The stack's data directory.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Service = Annotated[ServiceName, typer.Argument(help="The service.")]
 
 
@@ -167,36 +168,6 @@ def trace(
     print_trace(run_interruptibly(read_trace(read_ready(data), reference)), as_json=as_json)
 
 
-bills_app = typer.Typer(help="Work with a merchant's bills.", no_args_is_help=True)
-app.add_typer(bills_app, name="bills")
-
-
-@bills_app.command("import")
-def import_bills(
-    file: Annotated[Path, typer.Argument(help="A CSV or xlsx file.")],
-    data: Data = DEFAULT_DATA,
-    url: Annotated[
-        str | None,
-        typer.Option(envvar="SPARELANE_URL", help="The gateway, if not that of the stack in DIR."),
-    ] = None,
-    key: Annotated[
-        str | None, typer.Option(envvar="SPARELANE_API_KEY", help="The merchant's API key.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Submit a file with the columns external_id, customer_reference, amount and due_date."""
-    import msgspec
-
-    from sparelane_cli.importing import describe, import_file
-    from sparelane_cli.progress import count
-    from sparelane_cli.stack.signals import run_interruptibly
-
-    imported = run_interruptibly(import_file(file, data=data, url=url, key=key))
-    print(msgspec.json.encode(imported).decode() if as_json else describe(imported))
-    if imported.rejected:
-        raise Failure(f"Rejected {count(imported.rejected, 'row')}.")
-
-
 bench = typer.Typer(help="Measure speed on a private stack.", no_args_is_help=True)
 app.add_typer(bench, name="bench")
 
@@ -215,6 +186,24 @@ def lifecycle(
 
     result = run_interruptibly(bench_lifecycle(bills))
     print(msgspec.json.encode(result).decode() if as_json else describe(result))
+    if result.violations:
+        raise Failure("The audit found violations.")
+
+
+@bench.command()
+def webhooks(
+    rows: Annotated[int, typer.Option(metavar="N", min=1, help="How many webhooks.")] = 20_000,
+    as_json: AsJson = False,
+) -> None:
+    """Time the webhook sender alone, on one endpoint's backlog."""
+    import msgspec
+
+    from sparelane_cli.bench.result import describe_webhooks
+    from sparelane_cli.bench.webhooks import bench_webhooks
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    result = run_interruptibly(bench_webhooks(rows))
+    print(msgspec.json.encode(result).decode() if as_json else describe_webhooks(result))
     if result.violations:
         raise Failure("The audit found violations.")
 

@@ -66,10 +66,14 @@ class Api:
         data = msgspec.json.encode(body)
         return await self._call("POST", path, headers, data=data, timeout=timeout)
 
+    async def batch(self, path: str, kind: str, items: list[Json], **options: bool) -> list[Json]:
+        """A result for each item, in order."""
+        return (await self.post(path, {kind: items, **options}))["results"] if items else []
+
     async def create_all(self, kind: str, items: Iterable[Json]) -> None:
         """Creates `customers`, `mandates` or `bills` in batches, and expects no refusal."""
         for batch in batches(items):
-            for result in (await self.post(f"/v1/{kind}/batch", {kind: batch}))["results"]:
+            for result in await self.batch(f"/v1/{kind}/batch", kind, batch):
                 if "error" in result:
                     raise Failure(f"One of the {kind} was refused: {result['error']['detail']}")
 
@@ -109,9 +113,9 @@ def _decode(body: bytes) -> Json | None:
         return None
 
 
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
+def batches(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
     rest = iter(items)
-    while batch := list(islice(rest, BATCH_SIZE)):
+    while batch := list(islice(rest, size)):
         yield batch
 
 

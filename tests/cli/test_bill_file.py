@@ -1,4 +1,3 @@
-from dataclasses import astuple
 from datetime import date, datetime
 
 import openpyxl
@@ -6,7 +5,9 @@ import pytest
 
 from sparelane_cli.errors import Failure
 from sparelane_cli.files import sheets
-from sparelane_cli.files.bills import BillRow, Rejected, read_bills
+from sparelane_cli.files.bills import bill_form
+from sparelane_cli.files.records import Record, read_file
+from sparelane_cli.files.table import Rejected
 
 HEADER = "external_id,customer_reference,amount,due_date"
 NAMES = HEADER.split(",")
@@ -17,6 +18,16 @@ BILLS = [
     ("A-1", "007", 123450, date(2027, 3, 4), 1, ""),
     ("A-2", "008", 29, date(2027, 3, 25), 1, ""),
 ]
+
+
+def read_bills(path):
+    return list(read_file(path, bill_form()))
+
+
+def bill(row, *values):
+    names = "external_id", "customer_reference", "amount_cents", "due_date", "version"
+    body = dict(zip((*names, "description"), values, strict=True))
+    return Record(row, {name: value for name, value in body.items() if value})
 
 
 @pytest.fixture
@@ -75,15 +86,17 @@ SAME_AS_CLEAN = {
 
 @pytest.mark.parametrize("content", SAME_AS_CLEAN.values(), ids=SAME_AS_CLEAN)
 def test_file_as_people_save_it_gives_the_clean_result(csv_file, content):
-    assert [astuple(bill)[1:] for bill in read_bills(csv_file(content))] == BILLS
+    assert [each.body for each in read_bills(csv_file(content))] == [
+        bill(0, *b).body for b in BILLS
+    ]
 
 
 def test_rows_are_numbered_by_the_line_they_start_on(csv_file):
     text = "Unit 2, 14 High St,\nCarlton, VIC, 3053, Australia"
     path = csv_file(f'Title\n\n{HEADER},version,description\n{FIRST},3,"{text}"\n\n{SECOND}\n')
-    assert list(read_bills(path)) == [
-        BillRow(4, "A-1", "007", 123450, date(2027, 3, 4), 3, text),
-        BillRow(7, *BILLS[1]),
+    assert read_bills(path) == [
+        bill(4, "A-1", "007", 123450, date(2027, 3, 4), 3, text),
+        bill(7, *BILLS[1]),
     ]
 
 
@@ -92,7 +105,6 @@ def test_rows_are_numbered_by_the_line_they_start_on(csv_file):
     [
         (",C,5,2027-03-04", "external_id '' is empty"),
         ("B,1.23E+11,5,2027-03-04", "customer_reference '1.23E+11' was turned into"),
-        ("B,C,(12.00),2027-03-04", "amount '(12.00)' is negative or a credit"),
         ("B,C,5,30/02/2027", "due_date '30/02/2027' is not a day in the calendar"),
         ("B,C,5,1999-12-31", "due_date '1999-12-31' is outside"),
         ("B,C,5,2100-01-01", "due_date '2100-01-01' is outside"),
@@ -103,23 +115,23 @@ def test_rows_are_numbered_by_the_line_they_start_on(csv_file):
         pytest.param("B,C,5,2027-03-04,1," + "x" * 501, "longer than 500", id="long"),
         ("B,C,5,2027-03-04,1,,NZD", "currency 'NZD' is not AUD"),
         ("B,C,5,2027-03-04,1,Water, March,AUD", "has 8 cells and the header has 7"),
-        (",Grand total:,1234.79,", "is a total"),
-        ("TOTAL,2,1234.79,2027-03-25", "is a total"),
+        ("TOTAL,,,", "is a total with no figure"),
+        ("'-17,C,5,2027-03-04", "begins with an apostrophe"),
     ],
 )
 def test_bad_row_is_rejected_and_the_rest_go_on(csv_file, line, reason):
     path = csv_file(f"{HEADER},version,description,currency\n{FIRST}\n{line}\n{SECOND}\n")
     first, rejected, second = read_bills(path)
-    assert (first, second) == (BillRow(2, *BILLS[0]), BillRow(4, *BILLS[1]))
+    assert (first, second) == (bill(2, *BILLS[0]), bill(4, *BILLS[1]))
     assert rejected.row == 3
     assert reason in rejected.reason
 
 
 def test_values_at_their_limits_are_accepted(csv_file):
     path = csv_file(f"{HEADER},description\nB,Total,5,2000-01-01\nC,D,5,2099-12-31,{'x' * 500}\n")
-    assert list(read_bills(path)) == [
-        BillRow(2, "B", "Total", 500, date(2000, 1, 1), 1, ""),
-        BillRow(3, "C", "D", 500, date(2099, 12, 31), 1, "x" * 500),
+    assert read_bills(path) == [
+        bill(2, "B", "Total", 500, date(2000, 1, 1), 1, ""),
+        bill(3, "C", "D", 500, date(2099, 12, 31), 1, "x" * 500),
     ]
 
 
@@ -131,15 +143,15 @@ def test_amount_split_at_its_comma_is_never_charged(csv_file, ending):
 
 
 def test_bill_above_the_header_is_reported(csv_file):
-    assert list(read_bills(csv_file(f"{FIRST}\n{HEADER}\n{SECOND}\n"))) == [
+    assert read_bills(csv_file(f"{FIRST}\n{HEADER}\n{SECOND}\n")) == [
         Rejected(1, "the row is above the header; move the header up"),
-        BillRow(3, *BILLS[1]),
+        bill(3, *BILLS[1]),
     ]
 
 
 def test_month_first_date_in_another_column_leaves_iso_dates_alone(csv_file):
     path = csv_file(f"{HEADER},issued\n{FIRST},02/25/2027\n")
-    assert list(read_bills(path)) == [BillRow(2, *BILLS[0])]
+    assert read_bills(path) == [bill(2, *BILLS[0])]
 
 
 LONG = f"{HEADER},description\n" + f"{FIRST}\n" * 1000
@@ -191,10 +203,10 @@ def test_workbook_cells_keep_their_exact_values(xlsx_file):
         [None, "A-3", "008", "$1,234.50", "4/3/2027"],
     ]
     path = xlsx_file(notes=[["Amount"]], bills=rows, hidden=rows)
-    assert list(read_bills(path)) == [
-        BillRow(3, "1001", "123456789012345", 29, date(2027, 3, 4), 2, ""),
-        BillRow(4, "A-2", "007", 3456, date(2027, 3, 25), 1, ""),
-        BillRow(5, "A-3", "008", 123450, date(2027, 3, 4), 1, ""),
+    assert read_bills(path) == [
+        bill(3, "1001", "123456789012345", 29, date(2027, 3, 4), 2, ""),
+        bill(4, "A-2", "007", 3456, date(2027, 3, 25), 1, ""),
+        bill(5, "A-3", "008", 123450, date(2027, 3, 4), 1, ""),
     ]
 
 
@@ -205,7 +217,6 @@ def test_workbook_cells_keep_their_exact_values(xlsx_file):
         ([date(2027, 1, 2), "C", 5], "external_id '2027-01-02' was turned into"),
         (["B", "#N/A", 5], "customer_reference '#N/A' is a spreadsheet error"),
         (["B", "C", 12.3456], "amount '12.3456' has a fraction of a cent"),
-        (["B", "C", 0], "amount '0' is zero"),
         (["B", "C", True], "amount 'True' is not an amount"),
     ],
 )

@@ -40,7 +40,7 @@ async def test_the_made_up_month_recovers_what_it_can_and_leaves_nothing_behind(
     shown = dict(re.findall(r"^ *(\S.*?)  +(\S.*)$", ended.stdout, re.MULTILINE))
     month = made_up_month()
     tokens = [[token.split(":")[0] for _, token in payer.methods] for payer in month.payers]
-    paid = [row for row, own in zip(month.rows, tokens, strict=True) if own != ["hard_decline"]]
+    paid = [row for row, own in zip(month.bills, tokens, strict=True) if own != ["hard_decline"]]
     expected = {
         "Bills": len(tokens),
         "collected": len(paid),
@@ -48,7 +48,7 @@ async def test_the_made_up_month_recovers_what_it_can_and_leaves_nothing_behind(
         "by a backup method": sum(len(own) > 1 for own in tokens),
         "on a retry": tokens.count(["insufficient_funds_once"]),
         "after a lost answer": tokens.count(["timeout_no_webhook"]),
-        "Collected": sum(row.amount_cents for row in paid),
+        "Collected": sum(row["amount_cents"] for row in paid),
     }
     figures = {label: int(re.sub(r"\D", "", text) or 0) for label, text in shown.items()}
     assert all(expected.values())

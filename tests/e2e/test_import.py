@@ -8,8 +8,8 @@ from command_line import bill_file, sparelane
 
 from sparelane_cli import rest
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.bills import read_bills
-from sparelane_cli.importing import submit_rows
+from sparelane_cli.importing.engine import import_file
+from sparelane_cli.importing.kinds import Bills
 
 
 @pytest.fixture
@@ -54,7 +54,8 @@ async def test_bad_rows_are_named_and_the_rest_go_on(world, merchant, customer, 
 
 
 async def test_importing_twice_changes_nothing(world, merchant, customer, due, tmp_path):
-    file = bill_file(tmp_path, f"A-1,{customer},100.00,{due}", f"A-2,{customer},0.50,{due}")
+    rows = f"A-1,{customer},100.00,{due}", f"A-2,{customer},0.50,{due}"
+    file = bill_file(tmp_path, *rows, f"A-2,{customer},0.70,{due},2")
     first = await run_import(merchant, file)
     (bill, _) = before = await merchant.list("/v1/bills")
     history = await merchant.list(f"/v1/bills/{bill['id']}/history")
@@ -62,7 +63,8 @@ async def test_importing_twice_changes_nothing(world, merchant, customer, due, t
     variables = {"SPARELANE_URL": world.stack.ready.gateway, "SPARELANE_API_KEY": merchant.key}
     second = await sparelane("bills", "import", file, **variables)
 
-    assert first == second == (0, "Accepted 2 rows, for $100.50.\n", "")
+    assert first == (0, "Accepted 3 rows, for $101.20.\n  2 created\n  1 amended\n", "")
+    assert second == (0, "Accepted 3 rows, for $101.20.\n  3 unchanged\n", "")
     assert await merchant.list("/v1/bills") == before
     assert await merchant.list(f"/v1/bills/{bill['id']}/history") == history
 
@@ -113,7 +115,7 @@ def faulty_proxy(world, faults):
 
 
 async def test_a_lost_answer_is_asked_for_again(world, merchant, customer, due, tmp_path):
-    # Without its idempotency key, a repeat of the first row would be refused as stale.
+    # Without its idempotency key, a repeat of the first row would be found unchanged.
     file = bill_file(tmp_path, f"A-1,{customer},1.00,{due},1", f"A-1,{customer},2.00,{due},2")
     faults = ["drop", 503, 429]
 
@@ -121,9 +123,9 @@ async def test_a_lost_answer_is_asked_for_again(world, merchant, customer, due, 
         faulty_proxy(world, faults) as proxy,
         rest.connect(str(proxy.make_url("")), merchant.key) as api,
     ):
-        imported = await submit_rows(api, read_bills(file))
+        imported = await import_file(api, Bills(), file)
 
-    assert (faults, imported.accepted, imported.rejected) == ([], 2, 0)
+    assert (faults, imported.created, imported.amended) == ([], 1, 1)
     assert [bill["amount_cents"] for bill in await merchant.list("/v1/bills")] == [200]
 
 
@@ -136,4 +138,4 @@ async def test_retries_end(world, merchant, customer, due, tmp_path, monkeypatch
         rest.connect(str(proxy.make_url("")), merchant.key) as api,
     ):
         with pytest.raises(Failure, match=re.compile("answered 503.*stopped at row 2", re.DOTALL)):
-            await submit_rows(api, read_bills(file))
+            await import_file(api, Bills(), file)

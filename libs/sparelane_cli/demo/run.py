@@ -11,7 +11,8 @@ import msgspec
 from sparelane_cli.demo.script import from_file, made_up_month
 from sparelane_cli.demo.summary import describe, read_summary
 from sparelane_cli.errors import Failure
-from sparelane_cli.importing import submit_rows
+from sparelane_cli.importing.engine import import_file
+from sparelane_cli.importing.kinds import Bills
 from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Rehearsal, rehearse
 from sparelane_cli.stack import dev
@@ -25,16 +26,20 @@ async def run_demo(file: Path | None, *, keep: bool, as_json: bool) -> None:
     async with rehearse(script.first_due - LEAD) as rehearsal:
         merchant = await rehearsal.add_merchant("Demo merchant", script.payers)
         say(f"Gave {count(len(script.payers), 'customer')} a sandbox mandate")
-        imported = await submit_rows(merchant, script.rows)
-        if not imported.accepted:
+        await merchant.create_all("bills", script.bills)
+        accepted, rejected = len(script.bills), 0
+        if file:
+            imported = await import_file(merchant, Bills(), file, keep_rejects=False)
+            accepted, rejected = imported.accepted, imported.rejected
+        if not accepted:
             raise Failure(f"No row of {file} could be used.")
-        say(f"Submitted {count(imported.accepted, 'row')} on {rehearsal.today}")
+        say(f"Submitted {count(accepted, 'row')} on {rehearsal.today}")
         await _run_clock(rehearsal, script.last_due)
 
         summary = await read_summary(
             merchant,
             rehearsal.operator,
-            rejected=imported.rejected,
+            rejected=rejected,
             violations=await rehearsal.count_violations(),
         )
         say("")

@@ -1,14 +1,14 @@
 """What the demo bills, and whom: a merchant's own file, or else a made-up month."""
 
 import random
-from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.bills import BillRow, Rejected, read_bills
-from sparelane_cli.importing import report_rejection
+from sparelane_cli.files.bills import bill_form
+from sparelane_cli.files.records import Body, Record, read_file
+from sparelane_cli.importing.report import tell
 from sparelane_cli.rehearsal import Payer
 
 # A water company's billing runs, a week apart.
@@ -28,7 +28,8 @@ CAST: Final = (
 
 class Script(NamedTuple):
     payers: list[Payer]
-    rows: Iterable[BillRow | Rejected]
+    # Those that are in no file.
+    bills: list[Body]
     first_due: date
     last_due: date
 
@@ -37,40 +38,38 @@ def made_up_month() -> Script:
     """The same every time."""
     chance = random.Random(1)
     cast = [methods for number, methods in CAST for _ in range(number)]
-    payers, rows = [], []
+    payers, bills = [], []
     for number, methods in enumerate(cast, start=1):
         own = [(rail, f"{token}:{number}") for rail, token in methods]
         payers.append(Payer(f"Customer {number}", 50_000, own))
-        rows.append(
-            BillRow(
-                row=number,
-                external_id=f"INV-{number}",
-                customer_reference=payers[-1].reference,
-                amount_cents=chance.randint(4_000, 40_000),
-                due_date=DUE_DATES[number % len(DUE_DATES)],
-                version=1,
-                description="Water",
-            )
+        bills.append(
+            {
+                "external_id": f"INV-{number}",
+                "customer_reference": payers[-1].reference,
+                "amount_cents": chance.randint(4_000, 40_000),
+                "due_date": DUE_DATES[number % len(DUE_DATES)],
+                "description": "Water",
+            }
         )
-    return Script(payers, rows, min(DUE_DATES), max(DUE_DATES))
+    return Script(payers, bills, min(DUE_DATES), max(DUE_DATES))
 
 
 def from_file(path: Path) -> Script:
     """Each customer gets a card that works, up to the largest of their rows."""
     ceilings: dict[str, int] = {}
     due_dates: set[date] = set()
-    for row in read_bills(path):
-        if isinstance(row, BillRow):
-            customer = row.customer_reference
-            ceilings[customer] = max(ceilings.get(customer, 0), row.amount_cents)
-            due_dates.add(row.due_date)
+    for line in read_file(path, bill_form()):
+        if isinstance(line, Record):
+            customer = line.body["customer_reference"]
+            ceilings[customer] = max(ceilings.get(customer, 0), line.body["amount_cents"])
+            due_dates.add(line.body["due_date"])
     if not ceilings:
-        for row in read_bills(path):
-            if isinstance(row, Rejected):
-                report_rejection(row)
+        for line in read_file(path, bill_form()):
+            if not isinstance(line, Record):
+                tell(line)
         raise Failure(f"No row of {path} could be used.")
     payers = [
         Payer(customer, cents, [("card", f"ok:{number}")])
         for number, (customer, cents) in enumerate(ceilings.items(), start=1)
     ]
-    return Script(payers, read_bills(path), min(due_dates), max(due_dates))
+    return Script(payers, [], min(due_dates), max(due_dates))

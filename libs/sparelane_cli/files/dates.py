@@ -1,7 +1,7 @@
 """Dates as Australians write them: ISO, day first, or with the month's name."""
 
 import re
-from datetime import date
+from datetime import date, datetime, time, timedelta, tzinfo
 
 # Spelled out, because the calendar module's names follow the locale.
 _MONTH_NAMES = (
@@ -28,6 +28,15 @@ _ISO, _DAY_FIRST, *_OTHER_FORMS = (
         r"(?P<year>20\d\d)(?P<month>\d\d)(?P<day>\d\d)",
     )
 )
+_CLOCK = re.compile(
+    r"""[t,\ ] (?P<hour>\d\d?) : (?P<minute>\d\d) (?: :(?P<second>\d\d) (?:\.\d+)? )?
+        \ ?(?P<half>[ap]m)? \ ?(?P<zone> z | utc | gmt | a[ecw][sd]t | [+-]\d\d(?::?\d\d)? )? $""",
+    re.IGNORECASE | re.ASCII | re.VERBOSE,
+)
+_OFFSETS = {
+    **dict.fromkeys(("z", "utc", "gmt"), "+00"),
+    **{"aest": "+10", "aedt": "+11", "acst": "+09:30", "acdt": "+10:30", "awst": "+08"},
+}
 
 
 def parse_date(text: str) -> date:
@@ -43,6 +52,33 @@ def parse_date(text: str) -> date:
     raise ValueError("is not a date; write it like 2027-03-25 or 25/03/2027")
 
 
+def parse_time(text: str, zone: tzinfo, *, end_of_day: bool = False) -> datetime:
+    """In `zone`, unless the text has its own. A date alone is that day's start, or its end."""
+    day_text, clock = _split_clock(text)
+    day = parse_date(day_text)
+    if not 1971 <= day.year <= 2098:
+        raise ValueError("is outside the years 1971 to 2098; correct it")
+    if not clock:
+        return datetime.combine(day + timedelta(days=end_of_day), time(), zone)
+    hour = int(clock["hour"])
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + (12 if clock["half"].lower() == "pm" else 0)
+    offset = (clock["zone"] or "").lower()
+    try:
+        at = time.fromisoformat(
+            f"{hour:02}:{clock['minute']}:{clock['second'] or '00'}{_OFFSETS.get(offset, offset)}"
+        )
+    except ValueError:
+        raise ValueError("is not a time of day; write it like 2027-03-25 14:30") from None
+    return datetime.combine(day, at, at.tzinfo or zone)
+
+
+def _split_clock(text: str) -> tuple[str, re.Match[str] | None]:
+    text = " ".join(text.split())
+    clock = _CLOCK.search(text) if ":" in text else None
+    return (text[: clock.start()].rstrip(", ") if clock else text), clock
+
+
 def is_month_first(text: str) -> bool:
     """True of 03/25/2027, which is a date only when the month comes first."""
     day_first, month_first = _readings(text)
@@ -56,7 +92,7 @@ def reads_both_ways(text: str) -> bool:
 
 
 def _readings(text: str) -> tuple[date | None, date | None]:
-    match = _DAY_FIRST.fullmatch(" ".join(text.split()))
+    match = _DAY_FIRST.fullmatch(_split_clock(text)[0])
     if not match:
         return None, None
     first, second, year = match.group("day", "month", "year")

@@ -1,4 +1,4 @@
-"""A merchant's own ids, which spreadsheets are apt to rewrite."""
+"""A merchant's own ids and words, which spreadsheets are apt to rewrite."""
 
 import re
 
@@ -13,17 +13,22 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 def parse_reference(text: str) -> str:
     """The id as written, or a ValueError that gives the cause and the fix."""
-    if not text:
-        raise ValueError("is empty; fill it in")
-    if len(text) > REFERENCE_LENGTH_MAX:
-        raise ValueError(f"is longer than {REFERENCE_LENGTH_MAX} characters; shorten it")
+    parse_text(text, REFERENCE_LENGTH_MAX)
     if isinstance(text, DateCell) or _EXPONENT.fullmatch(text):
         raise ValueError(
             "was turned into a date or a rounded number by a spreadsheet; "
             "format the column as text and enter it again"
         )
-    if _FORMULA_ERROR.fullmatch(text):
-        raise ValueError("is a spreadsheet error; correct the cell")
     if _CONTROL.search(text):
         raise ValueError("holds a line break or another control character; remove it")
     return text
+
+
+def parse_text(text: str, length_max: int) -> str:
+    if not text:
+        raise ValueError("is empty; fill it in")
+    if len(text) > length_max:
+        raise ValueError(f"is longer than {length_max} characters; shorten it")
+    if _FORMULA_ERROR.fullmatch(text):
+        raise ValueError("is a spreadsheet error; correct the cell")
+    return str(text)

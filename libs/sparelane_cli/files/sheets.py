@@ -40,8 +40,8 @@ class Sheet:
     separator: str | None = None
 
 
-def read_sheets(path: Path, count_columns: Callable[[list[str]], int]) -> list[Sheet]:
-    """A workbook's visible sheets, or a CSV split so that `count_columns` finds the most."""
+def read_sheets(path: Path, rank: Callable[[list[str]], tuple[int, int]]) -> list[Sheet]:
+    """A workbook's visible sheets, or a CSV split so that some line has the best `rank`."""
     with _explained(path):
         if path.exists() and not path.is_file():
             raise Failure(f"{path} is a folder or a pipe. Name a CSV or xlsx file.")
@@ -53,7 +53,7 @@ def read_sheets(path: Path, count_columns: Callable[[list[str]], int]) -> list[S
         top = list(islice(_read_text(path), HEADER_ROW_MAX))
         separator = max(
             SEPARATORS,
-            key=lambda each: max(map(count_columns, _split(iter(top), each)), default=0),
+            key=lambda each: max(map(rank, _split(iter(top), each)), default=(0, 0)),
         )
         return [Sheet(path.name, partial(_csv_lines, path, separator), separator)]
 

@@ -1,0 +1,103 @@
+"""A merchant's own file of the mandates that its customers have already given."""
+
+import hashlib
+import re
+from datetime import tzinfo
+from functools import partial
+
+from sparelane_cli.files.amounts import check_currency, parse_dollars
+from sparelane_cli.files.dates import parse_time
+from sparelane_cli.files.header import Columns
+from sparelane_cli.files.records import Body, Form, given
+from sparelane_cli.files.references import parse_reference, parse_text
+from sparelane_cli.files.table import Row
+
+_PROVIDER_IDS = ("provider_reference", "provider_customer_reference")
+_WINDOW = ("days_before_due", "days_after_due")
+COLUMNS = Columns(
+    required=(
+        "customer_reference",
+        "max_amount",
+        "rail",
+        "token",
+        "consent_date",
+        "consent_evidence",
+    ),
+    optional=(
+        *("external_id", "backup_rail", "backup_token", "max_monthly", *_PROVIDER_IDS),
+        *("starts_at", "expires_at", *_WINDOW, "state", "currency"),
+    ),
+    money=("max_amount", "max_monthly"),
+    dates=("consent_date", "starts_at", "expires_at"),
+    ids=("customer_reference", "token", "backup_token", "external_id", *_PROVIDER_IDS),
+    aliases={
+        "external_id": ("mandate_id",),
+        "consent_date": ("consent_at", "consent_accepted_at", "accepted_at"),
+        "consent_evidence": ("evidence",),
+        "expires_at": ("expiry", "expiry_date"),
+        "state": ("status",),
+    },
+)
+EVIDENCE_LENGTH_MAX = 2000
+RAILS = ("card", "becs", "payto")
+STATES = ("active", "pending", "suspended", "revoked", "cancelled", "expired")
+
+
+def mandate_form(zone: tzinfo) -> Form:
+    """Dates and times with no zone of their own are in `zone`."""
+    fix = "keep only one, or give each mandate its own external_id"
+    return Form("mandates", COLUMNS, partial(_parse_mandate, zone=zone), ("external_id",), fix)
+
+
+def _parse_mandate(row: Row, *, zone: tzinfo) -> Body:
+    row.parse("currency", check_currency)
+    customer = row.parse("customer_reference", parse_reference)
+    methods = [_parse_method(row, "rail", "token")]
+    if row.values.get("backup_rail") or row.values.get("backup_token"):
+        methods.append(_parse_method(row, "backup_rail", "backup_token"))
+    parse_start = partial(parse_time, zone=zone)
+    return given(
+        external_id=row.optional("external_id", parse_reference)
+        or _derive_id(customer, methods[0]),
+        customer_reference=customer,
+        max_amount_cents=row.parse("max_amount", parse_dollars),
+        max_monthly_cents=row.optional("max_monthly", parse_dollars),
+        methods=methods,
+        consent={
+            "accepted_at": row.parse("consent_date", parse_start),
+            "evidence": row.parse(
+                "consent_evidence", partial(parse_text, length_max=EVIDENCE_LENGTH_MAX)
+            ),
+        },
+        starts_at=row.optional("starts_at", parse_start),
+        expires_at=row.optional("expires_at", partial(parse_start, end_of_day=True)),
+        state=row.optional("state", partial(_parse_choice, STATES)) or "active",
+        **{name: row.optional(name, parse_reference) for name in _PROVIDER_IDS},
+        **{name: row.optional(name, _parse_days) for name in _WINDOW},
+    )
+
+
+def _parse_method(row: Row, rail: str, token: str) -> dict[str, str]:
+    return {
+        "rail": row.parse(rail, partial(_parse_choice, RAILS)),
+        "token": row.parse(token, parse_reference),
+    }
+
+
+def _derive_id(customer: str, method: dict[str, str]) -> str:
+    """Leaves out the terms, so that a row with a corrected ceiling makes no second mandate."""
+    text = "\n".join((customer, method["rail"], method["token"]))
+    return f"import-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+
+
+def _parse_choice(choices: tuple[str, ...], text: str) -> str:
+    if (choice := text.lower().replace(" ", "")) not in choices:
+        raise ValueError(f"is not one of {', '.join(choices)}; correct it")
+    return choice
+
+
+def _parse_days(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,3})(?:[.,]00?)?", text)
+    if not match or int(match[1]) > 365:
+        raise ValueError("is not a whole number of days from 0 to 365; correct it")
+    return int(match[1])

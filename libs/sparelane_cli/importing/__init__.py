@@ -1,0 +1,1 @@
+"""Importing files of bills, customers, mandates and payments made elsewhere."""

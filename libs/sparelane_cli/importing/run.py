@@ -1,0 +1,85 @@
+"""Runs an import for the command line."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from sparelane_cli.errors import Failure
+from sparelane_cli.files.amounts import parse_signed_dollars
+from sparelane_cli.files.totals import Expected
+from sparelane_cli.importing.engine import import_file
+from sparelane_cli.importing.kinds import Kind
+from sparelane_cli.importing.report import Imported, describe
+from sparelane_cli.progress import count
+from sparelane_cli.rest import Api, Refused, connect
+from sparelane_cli.stack.ready import read_ready
+from sparelane_cli.stack.signals import run_interruptibly
+
+
+def run_import(
+    kind: Kind,
+    file: Path,
+    *,
+    column: list[str] | None,
+    expect_count: int | None,
+    expect_total: str | None = None,
+    rejects: Path | None,
+    dry_run: bool = False,
+    data: Path,
+    url: str | None,
+    key: str | None,
+    as_json: bool,
+) -> None:
+    if not key or not (key.isascii() and key.isprintable()):
+        raise Failure("Give a merchant's API key with --key or SPARELANE_API_KEY.")
+    if url and not _is_web_address(url):
+        raise Failure(f"{url!r} is not a gateway's URL, such as http://127.0.0.1:8000.")
+    titles = _parse_titles(column or [])
+    try:
+        cents = None if expect_total is None else parse_signed_dollars(expect_total)
+    except ValueError as error:
+        raise Failure(f"--expect-total {expect_total!r} {error}.") from None
+    expected = Expected(expect_count, cents)
+
+    async def run() -> Imported:
+        async with connect(url or read_ready(data).gateway, key) as merchant:
+            await _check_key(merchant)
+            return await import_file(
+                merchant, kind, file, titles=titles, expected=expected, rejects_path=rejects
+            )
+
+    imported = run_interruptibly(run())
+    imported.dry_run = dry_run
+    print(msgspec.json.encode(imported).decode() if as_json else describe(imported))
+    if imported.rejected:
+        raise Failure(f"Rejected {count(imported.rejected, 'row')}.")
+
+
+def _parse_titles(options: list[str]) -> dict[str, str]:
+    titles: dict[str, str] = {}
+    for option in options:
+        name, _, title = (part.strip() for part in option.partition("="))
+        if not name or not title:
+            raise Failure(f'--column {option!r} is not like --column external_id="Invoice No".')
+        if titles.setdefault(name, title) != title:
+            raise Failure(f"--column names {name!r} twice. Keep only one.")
+    return titles
+
+
+async def _check_key(merchant: Api) -> None:
+    """An operator's key names no merchant, and would have each row refused in turn."""
+    try:
+        await merchant.get("/v1/balance")
+    except Refused as refusal:
+        if refusal.status not in (401, 403, 422):
+            raise
+        raise Failure(f"The key is not a merchant's API key at {merchant.url}.") from None
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.username is None

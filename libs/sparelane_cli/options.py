@@ -1,0 +1,9 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Data = Annotated[Path, typer.Option(metavar="DIR", help="The stack's data directory.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
