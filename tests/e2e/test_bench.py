@@ -2,10 +2,14 @@ import sys
 
 import pytest
 from command_line import sparelane
+from merchant_server import closing
+from standardwebhooks import Webhook
 
 from sparelane_cli.bench import lifecycle
+from sparelane_cli.bench.receiver import receiving
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack.names import SERVICES
+from sparelane_notifier.webhooks.courier import Courier
 
 
 async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
@@ -13,13 +17,39 @@ async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
 
     assert ended.status == 0, ended.stderr
     result = ended.json
-    assert (result["bills"], result["violations"]) == (20, 0)
+    assert (result["bills"], result["webhooks"], result["violations"]) == (20, 20, 0)
     assert result["per_second"] == pytest.approx(20 / result["seconds"], abs=0.2)
     ratio = result["per_second"] / result["baseline_per_second"]
     assert result["ratio"] == pytest.approx(ratio, rel=0.1, abs=0.01)
     assert set(result["processes"]) == {*SERVICES, "postgres", "nats"}
     assert all(usage["peak_memory_mb"] for usage in result["processes"].values())
     assert result["processes"]["postgres"]["cpu_seconds"] > 0
+
+
+async def test_the_webhook_sender_is_timed_alone():
+    ended = await sparelane("bench", "webhooks", "--rows", "200", "--json")
+
+    assert ended.status == 0, ended.stderr
+    result = ended.json
+    assert (result["rows"], result["violations"]) == (200, 0)
+    assert result["ms_per_delivery"] == pytest.approx(result["seconds"] * 1000 / 200, abs=0.01)
+    assert result["processes"]["notifier"]["peak_memory_mb"] > 0
+
+
+async def test_a_webhook_with_a_wrong_signature_is_not_counted():
+    class Merchant:
+        async def post(self, path, terms):
+            return {"id": "whe_1", "secret": "whsec_c2VjcmV0"}
+
+    body = b'{"data": {"id": "bill_1"}}'
+    async with receiving() as receiver, closing(Courier(sandbox=True)) as courier:
+        await receiver.subscribe(Merchant(), "bill.collected")
+        for secret in b"another", b"secret":
+            await courier.post(f"{receiver.url}/0", "evt_1", body, [Webhook(secret)])
+
+    assert receiver.received == ["bill_1"]
+    with pytest.raises(Failure, match="1 webhooks were verified, not 2"):
+        receiver.expect(2)
 
 
 async def test_a_run_with_other_charges_than_expected_has_no_result(monkeypatch):

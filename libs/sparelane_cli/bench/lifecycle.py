@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any, Final, NamedTuple
 
 from sparelane_cli.bench.baseline import require_dbos, run_baseline
+from sparelane_cli.bench.receiver import Receiver, receiving
 from sparelane_cli.bench.result import Result
 from sparelane_cli.bench.usage import measuring
 from sparelane_cli.errors import Failure
@@ -51,12 +52,14 @@ def _case(number: int) -> Case:
 async def bench_lifecycle(bills: int) -> Result:
     require_dbos()
     cases = [_case(number) for number in range(1, bills + 1)]
-    async with rehearse(START) as rehearsal:
+    async with receiving() as receiver, rehearse(START) as rehearsal:
         stack = rehearsal.stack
         say("Timing the DBOS baseline while the stack is idle")
         baseline = await run_baseline(stack, bills)
         say(f"Adding {count(bills, 'customer')} and their mandates")
         shares = await _add_merchants(rehearsal, cases)
+        for merchant, _ in shares:
+            await receiver.subscribe(merchant, "bill.collected")
 
         say(f"Timing {count(bills, 'bill')} from submission to reconciled payout")
         pids = stack.ready.pids
@@ -64,12 +67,14 @@ async def bench_lifecycle(bills: int) -> Result:
             started = time.perf_counter()
             await together(*(_submit(shares[client::CLIENTS]) for client in range(CLIENTS)))
             await rehearsal.finish(DUE)
+            # The clock moves on only when no webhook is due or in flight.
+            receiver.expect(bills)
             seconds = time.perf_counter() - started
         if stack.ready.pids != pids:
             raise Failure("A process died during the run, so its figures mean nothing.")
 
         say("Checking the result against the provider's books")
-        await verify(rehearsal, cases)
+        await verify(rehearsal, receiver, cases)
         violations = await rehearsal.count_violations()
     return Result(
         per_second=round(bills / seconds, 1),
@@ -77,6 +82,7 @@ async def bench_lifecycle(bills: int) -> Result:
         ratio=round(bills / seconds / baseline.bills_per_second, 2),
         violations=violations,
         bills=bills,
+        webhooks=len(receiver.received),
         seconds=round(seconds, 2),
         baseline_bills=baseline.bills,
         processes=processes,
@@ -100,21 +106,22 @@ async def _submit(shares: Sequence[Share]) -> None:
         await merchant.create_all("bills", (case.bill for case in cases))
 
 
-async def verify(rehearsal: Rehearsal, cases: Sequence[Case]) -> None:
-    """Raises Failure unless exactly the expected money moved."""
+async def verify(rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case]) -> None:
+    """Raises Failure unless exactly the expected money moved, and was told of once."""
     operator = rehearsal.operator
     bills = [bill async for bill in operator.rows("/v1/bills")]
-    _expect(
+    expect(
         "bills",
         Counter((b["external_id"], b["state"], b["collected_cents"]) for b in bills),
         Counter((c.bill["external_id"], "COLLECTED", c.bill["amount_cents"]) for c in cases),
     )
+    expect("webhooks", Counter(receiver.received), Counter(bill["id"] for bill in bills))
 
     async with connect(rehearsal.stack.ready.sandbox, "") as provider:
         charges = (await provider.get("/books/charges"))["data"]
         sent = (await provider.get("/books/payouts"))["data"]
     ids = {bill["external_id"]: bill["id"] for bill in bills}
-    _expect(
+    expect(
         "provider's charges",
         Counter((c["bill_id"], c["token"], c["amount_cents"], c["status"]) for c in charges),
         Counter(
@@ -131,14 +138,14 @@ async def verify(rehearsal: Rehearsal, cases: Sequence[Case]) -> None:
     payouts = [payout async for payout in operator.rows("/v1/payouts")]
     for name, rows in ("payouts", payouts), ("provider's payouts", sent):
         paid = Counter((row["merchant_id"], row["amount_cents"]) for row in rows)
-        _expect(name, paid, Counter(owed.items()))
+        expect(name, paid, Counter(owed.items()))
 
 
 def _status(token: str) -> str:
     return "succeeded" if token.startswith("ok:") else "declined"
 
 
-def _expect(name: str, found: Counter[Any], expected: Counter[Any]) -> None:
+def expect(name: str, found: Counter[Any], expected: Counter[Any]) -> None:
     if found != expected:
         missing, extra = expected - found, found - expected
         raise Failure(

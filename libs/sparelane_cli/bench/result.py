@@ -11,8 +11,17 @@ class Result(msgspec.Struct, kw_only=True):
     ratio: float
     violations: int
     bills: int
+    webhooks: int
     seconds: float
     baseline_bills: int
+    processes: dict[str, Usage]
+
+
+class WebhooksResult(msgspec.Struct, kw_only=True):
+    rows: int
+    seconds: float
+    ms_per_delivery: float
+    violations: int
     processes: dict[str, Usage]
 
 
@@ -21,10 +30,18 @@ def describe(result: Result) -> str:
         f"Sparelane  {result.per_second:9,.1f} bills/s  ({result.bills:,} in {result.seconds} s)",
         f"DBOS       {result.baseline_per_second:9,.1f} bills/s  ({result.baseline_bills:,})",
         f"Ratio      {result.ratio:9.2f}",
-        f"Violations {result.violations:9}",
-        "",
-        "Process      Peak MB  CPU seconds",
+        f"Webhooks   {result.webhooks:9,}",
     ]
+    return _with_costs(lines, result)
+
+
+def describe_webhooks(result: WebhooksResult) -> str:
+    timing = f"{result.ms_per_delivery:9.3f} ms each  ({result.rows:,} in {result.seconds} s)"
+    return _with_costs([f"Webhooks   {timing}"], result)
+
+
+def _with_costs(figures: list[str], result: Result | WebhooksResult) -> str:
+    lines = [*figures, f"Violations {result.violations:9}", "", "Process      Peak MB  CPU seconds"]
     for name, usage in sorted(result.processes.items()):
         lines.append(f"{name:11}{usage.peak_memory_mb:9}{usage.cpu_seconds:13.2f}")
     return "\n".join(lines)
