@@ -7,15 +7,17 @@ import grpc
 import pytest
 from calls import ROUTES, call, cause, refused, servers
 from google.protobuf.json_format import ParseDict
+from merchant_server import merchant_server
 from world import mandate_terms, refusal
 
 from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR, SERVICE
 from sparelane.runtime.contracts import RPCS, batch_field
 from sparelane_cli.stack.keys import load_keys
 
-PENDING_CENTS = 98_765
-MERCHANTS_RPCS = [rpc for rpc in RPCS if MERCHANT in rpc.roles]
-MERCHANTS_ROUTES = [route for route in ROUTES if MERCHANT in route[0].roles]
+# The same for every merchant.
+SHARED = {"ListBankingDays"}
+MERCHANTS_RPCS = [r for r in RPCS if MERCHANT in r.roles and r.descriptor.name not in SHARED]
+MERCHANTS_ROUTES = [route for route in ROUTES if route[0] in MERCHANTS_RPCS]
 
 
 def name(value):
@@ -28,69 +30,109 @@ async def owner(table_world):
     world, owner = table_world, await table_world.merchant()
     owner.paid = await owner.bill("timeout_no_webhook", due_date=world.day(3))
     await world.advance(days=7)
-    await owner.bill("ok", due_date=world.day(3), amount_cents=PENDING_CENTS)
+    await owner.bill("ok", due_date=world.day(3), amount_cents=98_765)
     await world.advance(days=1)
     (owner.payout,) = await owner.list("/v1/payouts")
-    owner.marks = [owner.id, owner.paid["id"], owner.payout["id"], str(PENDING_CENTS)]
-    return owner
+    owner.marks = [owner.id, owner.paid["id"], owner.payout["id"]]
+    async with merchant_server() as owner.server:
+        yield owner
+
+
+async def webhook_request(owner, rpc):
+    """About a new endpoint, which takes the place of the owner's others and has had a delivery."""
+    path = "/v1/webhook-endpoints"
+    for endpoint in await owner.list(path):
+        await owner.post(f"{path}/{endpoint['id']}/delete")
+    terms = {"url": owner.server.url, "event_types": ["payout.returned"]}
+    endpoint_id = (await owner.post(path, **terms))["id"]
+    event_id = (await owner.get("/v1/events", limit=1))["data"][0]["id"]
+    await owner.post(f"{path}/{endpoint_id}/resend", event_id=event_id)
+    requests = {
+        "ListEvents": {"bill_id": owner.paid["id"]},
+        "CreateWebhookEndpoint": terms,
+        "ListWebhookEndpoints": {},
+        "ResendEvent": {"endpoint_id": endpoint_id, "event_id": event_id},
+        "ListWebhookDeliveries": {"endpoint_id": endpoint_id},
+    }
+    return requests.get(rpc.descriptor.name, {"id": endpoint_id})
 
 
 async def request_about(owner, rpc, **more):
-    """Fields that reach the owner's data. An RPC that is new needs a line here."""
+    """Fields that reach the owner's data."""
     if items := batch_field(rpc.request):
         item = rpc.request.DESCRIPTOR.fields_by_name[items].message_type
         (single,) = (each for each in RPCS if each.request.DESCRIPTOR is item)
         return {items: [await request_about(owner, single, **more)]}
-    customer, of_bill = owner.paid["customer_reference"], {"bill_id": owner.paid["id"]}
-    if rpc.descriptor.name in ("CancelBill", "RevokeMandate"):
-        spare = await owner.bill("ok")
-        return {"id": spare["id" if "Bill" in rpc.descriptor.name else "mandate_id"], **more}
-    return (
-        more
-        | {
-            "GetMerchant": {"merchant_id": owner.id},
-            "CreateCustomer": {"reference": customer, "name": "Test payer"},
-            "CreateBill": owner.terms(customer),
-            "GetBill": {"id": owner.paid["id"]},
-            "ListBills": {"customer_reference": customer},
-            "ListBillChanges": of_bill,
-            "CreateMandate": mandate_terms(customer, "ok"),
-            "GetMandate": {"id": owner.paid["mandate_id"]},
-            "ListMandates": {},
-            "ListAttempts": of_bill,
-            "ListDecisions": of_bill,
-            "GetBalance": {},
-            "ListCollections": of_bill,
-            "ListAllocations": {"payout_id": owner.payout["id"]},
-            "GetPayout": {"id": owner.payout["id"]},
-            "ListPayouts": {"id": owner.payout["id"]},
-            "GetTimeline": of_bill,
-            "Trace": {"reference": owner.paid["external_id"]},
-            "ListCases": of_bill,
-            "ListNotices": of_bill,
-        }[rpc.descriptor.name]
-    )
+    if rpc.descriptor.containing_service.name == "WebhookService":
+        return more | await webhook_request(owner, rpc)
+    # One that every command can act on: it is overdue, and partly paid elsewhere.
+    customer, world = owner.paid["customer_reference"], owner.world
+    spare = await owner.post("/v1/bills", **owner.terms(customer, due_date=world.day(-1)))
+    cash = {"amount_cents": 1_000, "reference": "cash"}
+    payment = await owner.post(f"/v1/bills/{spare['id']}/external-payments", **cash)
+    owner.marks.append(spare["id"])
+    on_spare, of_spare = {"id": spare["id"]}, {"bill_id": spare["id"]}
+    of_paid = {"bill_id": owner.paid["id"]}
+    requests = {
+        "GetMerchant": {"merchant_id": owner.id},
+        "GetSettings": {},
+        "UpdateSettings": {},
+        "CreateCustomer": {"reference": customer, "name": "Test payer"},
+        "UpdateCustomer": {"id": spare["customer_id"], "name": "Test payer"},
+        "GetCustomer": {"id": spare["customer_id"]},
+        "ListCustomers": {"reference": customer},
+        "CreateBill": owner.terms(customer),
+        "CancelBill": on_spare,
+        "HoldBill": on_spare,
+        "ReleaseBill": on_spare,
+        "RetryBill": on_spare,
+        "SetPlan": on_spare | {"instalments": [{"amount_cents": 9_000, "due_date": world.day(9)}]},
+        "PayBill": on_spare | {"version": 1, "amount_cents": 9_000},
+        "RecordExternalPayment": of_spare | cash | {"reference": "more cash"},
+        "ReverseExternalPayment": {"id": payment["id"]},
+        "ListExternalPayments": of_spare,
+        "GetBill": on_spare,
+        "ListBills": {"customer_reference": customer},
+        "ListBillChanges": of_paid,
+        "CreateMandate": mandate_terms(customer, "ok"),
+        "RevokeMandate": {"id": spare["mandate_id"], "effective_at": "2099-01-01T00:00:00Z"},
+        "GetMandate": {"id": spare["mandate_id"]},
+        "ListMandates": {},
+        "ListAttempts": of_paid,
+        "ListDecisions": of_paid,
+        "GetBalance": {},
+        "ListCollections": of_paid,
+        "ListAllocations": {"payout_id": owner.payout["id"]},
+        "GetPayout": {"id": owner.payout["id"]},
+        "ListPayouts": {"id": owner.payout["id"]},
+        "GetTimeline": of_paid,
+        "Trace": {"reference": owner.paid["external_id"]},
+        "ListCases": of_paid,
+        "ListNotices": of_paid,
+    }
+    assert rpc.descriptor.name in requests, "Add a request for the new RPC above."
+    return more | requests[rpc.descriptor.name]
 
 
 async def assert_isolated(world, owner, rpc, ask):
     """`ask` gives the text of the answer, or None for a refusal. The owner's own is the control."""
 
     async def holdings():
-        return await owner.list("/v1/bills"), await owner.list("/v1/mandates")
+        return [await owner.list(f"/v1/{kind}") for kind in ("bills", "mandates")]
 
-    def shows_owners(text):
+    def shows_owners(text, pending_cents):
         # A row's error repeats the id that was asked for.
         text = re.sub(r'detail"?: ".*?[^\\]"', "", text or "")
-        return any(mark in text for mark in owner.marks)
+        return any(mark in text for mark in [*owner.marks, f": {pending_cents}"])
 
     stranger = await world.merchant()
     for claim in {}, {"merchant_id": owner.id}:
         fields = await request_about(owner, rpc, **claim)
         await world.advance()
-        before = await holdings()
-        assert not shows_owners(await ask(stranger, fields))
+        before, pending_cents = await holdings(), (await owner.balance())["pending"]
+        assert not shows_owners(await ask(stranger, fields), pending_cents)
         assert await holdings() == before
-        assert shows_owners(await ask(owner, fields))
+        assert shows_owners(await ask(owner, fields), pending_cents)
 
 
 @pytest.mark.parametrize("rpc", MERCHANTS_RPCS, ids=name)
