@@ -1,5 +1,6 @@
 """What each token does to a charge, and each control to a payout."""
 
+import re
 from collections.abc import Mapping
 from typing import Final, Literal, NamedTuple
 
@@ -8,6 +9,22 @@ from sparelane_sandbox.records import Payment, Status
 # Stands for the code that the rail uses.
 HARD_DECLINE: Final = "hard_decline"
 DECLINES_ONCE: Final = "insufficient_funds_once"
+# What `authentication_required` does while the payer is present. No token names it.
+AWAITS_PAYER: Final = "awaits_payer"
+# A token such as `visa_51` is declined with that code of the network's.
+_CODED: Final = re.compile(r"(visa|mastercard)_[0-9A-Z]{2}|becs_[1-9]")
+_BECS_RETURNS: Final = {
+    "1": "invalid_bsb",
+    "2": "payment_stopped",
+    "3": "account_closed",
+    "4": "payer_deceased",
+    "5": "no_account",
+    "6": "refer_to_customer",
+    "7": "retired_code",
+    "8": "invalid_user_id",
+    "9": "technically_invalid",
+}
+_RETURN_CODES: Final = {"insufficient_funds": "6"} | {code: n for n, code in _BECS_RETURNS.items()}
 
 
 class Turn(NamedTuple):
@@ -45,6 +62,7 @@ TOKENS: Final[Mapping[str, Behaviour]] = {
     "reused_reference": Behaviour(misreports="reference"),
     "late_return": Behaviour(afterwards=Turn("returned", "payer_claim"), afterwards_days=20),
     "dispute": Behaviour(afterwards=Turn("charged_back", "fraudulent"), afterwards_days=20),
+    "late_stop": Behaviour(afterwards=Turn("returned", "payment_stopped"), afterwards_days=5),
 }
 
 PAYOUTS: Final[Mapping[str, Behaviour]] = {
@@ -57,8 +75,33 @@ PAYOUTS: Final[Mapping[str, Behaviour]] = {
 
 def token_name(token: str) -> str:
     name = token.partition(":")[0]
-    return name if name in TOKENS else "invalid_token"
+    return name if name in TOKENS or _CODED.fullmatch(name) else "invalid_token"
+
+
+def charge_behaviour(name: str) -> Behaviour:
+    if name == AWAITS_PAYER:
+        return Behaviour(Turn("declined", "authentication_timed_out"))
+    if name in TOKENS:
+        return TOKENS[name]
+    network, _, code = name.partition("_")
+    return Behaviour(Turn("declined", _BECS_RETURNS[code] if network == "becs" else "do_not_honor"))
 
 
 def behaviour_of(payment: Payment) -> Behaviour:
-    return (TOKENS if payment.kind == "charge" else PAYOUTS)[payment.behaviour]
+    name = payment.behaviour
+    return charge_behaviour(name) if payment.kind == "charge" else PAYOUTS[name]
+
+
+def native_codes(payment: Payment) -> dict[str, str]:
+    """What the bank or the card network said of a decline or a return."""
+    if not payment.code:
+        return {}
+    if payment.rail == "becs":
+        return {"return_code": _RETURN_CODES.get(payment.code, "")}
+    match payment.behaviour.split("_"):
+        case ["visa", code]:
+            return {"network": "visa", "network_code": code}
+        case ["mastercard", code]:
+            return {"network": "mastercard", "network_code": "05", "advice_code": code}
+        case _:
+            return {}

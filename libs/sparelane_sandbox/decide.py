@@ -8,7 +8,7 @@ import msgspec
 
 from sparelane.rows import replace
 from sparelane_sandbox import lifecycle
-from sparelane_sandbox.behaviours import DECLINES_ONCE, behaviour_of, token_name
+from sparelane_sandbox.behaviours import AWAITS_PAYER, DECLINES_ONCE, behaviour_of, token_name
 from sparelane_sandbox.lifecycle import Change
 from sparelane_sandbox.records import Controls, Kind, Order, Payment, Status
 
@@ -23,6 +23,8 @@ class Call(NamedTuple):
     # The id that a new payment takes, and another charge's, should its token borrow one.
     new_id: str
     borrowed_reference: str = ""
+    # The page that a new payment takes, should it need the payer's approval.
+    new_page: str = ""
 
     @property
     def scoped_key(self) -> str:
@@ -66,6 +68,8 @@ def _choose(kind: Kind, order: Order, controls: Controls, *, declined_once: bool
     if kind == "payout":
         return controls.payouts
     name = token_name(order.token)
+    if name == "authentication_required" and order.payer_present:
+        return AWAITS_PAYER
     return "ok" if name == DECLINES_ONCE and declined_once else name
 
 
@@ -86,6 +90,7 @@ def _fill(blank: Payment, call: Call, order: Order, behaviour: str) -> Payment:
         reference=blank.id,
         behaviour=behaviour,
         order_digest=_digest(order),
+        authenticate_url=call.new_page if behaviour == AWAITS_PAYER else "",
         **msgspec.structs.asdict(order),
     )
     match behaviour_of(payment).misreports:

@@ -1,5 +1,6 @@
 """Carries out calls and timers: lock, decide, write."""
 
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -11,7 +12,7 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import wait
 from sparelane.runtime.service import Service
 from sparelane_sandbox import lifecycle, store, webhooks
-from sparelane_sandbox.behaviours import DECLINES_ONCE, TOKENS, behaviour_of, token_name
+from sparelane_sandbox.behaviours import DECLINES_ONCE, behaviour_of, charge_behaviour, token_name
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.decide import Call, Decision, Outcome, decide_call
 from sparelane_sandbox.lifecycle import Change
@@ -34,7 +35,8 @@ class Answer(NamedTuple):
 
 
 class Provider:
-    def __init__(self, service: Service, panel: Panel) -> None:
+    def __init__(self, service: Service, panel: Panel, pages_url: str) -> None:
+        self.pages_url = pages_url
         self._database = service.database
         self._session = service.session
         self._panel = panel
@@ -47,7 +49,9 @@ class Provider:
     ) -> Answer:
         """Whatever the call did is committed before it is answered."""
         reference = await self._borrow_reference(action) if kind == "charge" else ""
-        call = Call(kind, key, action, new_id(_ID_PREFIXES[kind]), reference)
+        present = isinstance(action, Order) and action.payer_present
+        page = f"{self.pages_url}/{secrets.token_urlsafe(24)}" if present else ""
+        call = Call(kind, key, action, new_id(_ID_PREFIXES[kind]), reference, page)
         outcome, change = await self._calls.submit(call)
         if outcome != "found" or change is None:
             return Answer(outcome, None)
@@ -60,6 +64,14 @@ class Provider:
         changes = [lifecycle.catch_up(each, self._panel.controls, now=tx.now) for each in due]
         await store.PAYMENTS.update(tx, [change.payment for change in changes])
         await _publish(tx, changes)
+
+    async def approve(self, page: str, tx: Tx) -> bool:
+        """Whether the page's charge has been approved, now or before."""
+        found = await store.PAYMENTS.lock(tx, store.has_page(page))
+        changes = [lifecycle.approve(each, self._panel.controls, now=tx.now) for each in found]
+        await store.PAYMENTS.update(tx, [change.payment for change in changes])
+        await _publish(tx, changes)
+        return any(change.payment.status == "succeeded" for change in changes)
 
     async def _apply_calls(self, tx: Tx, calls: list[Call]) -> list[Decision]:
         loaded = await store.PAYMENTS.by_id(tx, (call.scoped_key for call in calls), lock=True)
@@ -89,7 +101,9 @@ class Provider:
         return decisions
 
     async def _borrow_reference(self, order: Order | str) -> str:
-        if isinstance(order, str) or TOKENS[token_name(order.token)].misreports != "reference":
+        if isinstance(order, str):
+            return ""
+        if charge_behaviour(token_name(order.token)).misreports != "reference":
             return ""
         find = partial(store.find_announced_reference, order=order)
         return await self._await_webhooks(find, _LENDER_WAIT_SECONDS) or _FALLBACK_REFERENCE

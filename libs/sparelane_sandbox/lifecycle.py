@@ -33,6 +33,8 @@ def begin(payment: Payment, controls: Controls) -> Change:
         return Change(payment)
     if payment.kind == "payout":
         result_at = terms.arrival_at(now)
+    elif payment.awaits_payer:
+        result_at = now + _HOUR
     else:
         result_at = terms.debit_result_at(now) if payment.rail == "becs" else now
     return catch_up(replace(payment, turns_at=result_at, due_at=result_at), controls, now=now)
@@ -51,11 +53,20 @@ def catch_up(payment: Payment, controls: Controls, *, now: datetime) -> Change:
     return Change(payment, announcements, lines)
 
 
+def approve(payment: Payment, controls: Controls, *, now: datetime) -> Change:
+    """The payer's approval counts only while it is awaited."""
+    if payment.awaits_payer and payment.turns_at and now < payment.turns_at:
+        payment = replace(payment, behaviour="ok", turns_at=now, due_at=now)
+    return catch_up(payment, controls, now=now)
+
+
 def cancel(payment: Payment, *, now: datetime) -> Change:
     same_day = terms.sydney_date(now) == terms.sydney_date(payment.created_at)
     if payment.revivable:
         after = replace(payment, revivable=False, updated_at=now)
-    elif (payment.kind, payment.status) == ("charge", "pending") and same_day:
+    elif payment.awaits_payer or (
+        (payment.kind, payment.status) == ("charge", "pending") and same_day
+    ):
         after = replace(payment, status="cancelled", updated_at=now, turns_at=None, due_at=None)
     else:
         return Change(payment)

@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from sparelane.runtime.http import serve_http
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment, Key
-from sparelane_sandbox import api, back_office, http, store, webhooks
+from sparelane_sandbox import api, authenticate, back_office, http, store, webhooks
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.handlers import Provider
 
@@ -20,6 +20,8 @@ class SandboxSettings(Environment):
     provider_key: Key
     webhook_secret: SecretStr
     public_url: str
+    # Its own address, for the links that payers follow.
+    provider_url: str
 
 
 def build(service: Service) -> None:
@@ -28,7 +30,7 @@ def build(service: Service) -> None:
     settings = SandboxSettings()
     key = settings.provider_key.get_secret_value()
     panel = Panel(service.database)
-    provider = Provider(service, panel)
+    provider = Provider(service, panel, settings.provider_url.rstrip("/") + authenticate.PATH)
     courier = webhooks.Courier(
         f"{settings.public_url.rstrip('/')}/v1/webhooks/sandbox",
         settings.webhook_secret.get_secret_value(),
@@ -41,6 +43,7 @@ def build(service: Service) -> None:
     app = Starlette(
         routes=[
             *api.routes(service.database, provider, panel, key),
+            *authenticate.routes(service.database, provider),
             *back_office.routes(service.database, panel, key),
         ],
         exception_handlers={msgspec.DecodeError: http.refuse_input, Exception: http.report_fault},

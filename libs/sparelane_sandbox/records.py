@@ -27,6 +27,7 @@ class Order(Struct, frozen=True, kw_only=True, gc=False):
     token: Text
     amount_cents: Annotated[int, Meta(gt=0, le=2**63 - 1)]
     currency: Text
+    payer_present: bool = False
 
 
 class Payment(Row):
@@ -50,6 +51,9 @@ class Payment(Row):
     token: str = ""
     amount_cents: int = 0
     currency: str = ""
+    payer_present: bool = False
+    # The page at which the payer approves it, if the token asks for that.
+    authenticate_url: str = ""
     code: str = ""
     revivable: bool = False
     fee_cents: int = 0
@@ -58,6 +62,10 @@ class Payment(Row):
     settles_at: datetime | None = None
     # The earlier of the two above.
     due_at: datetime | None = None
+
+    @property
+    def awaits_payer(self) -> bool:
+        return self.status == "pending" and bool(self.authenticate_url)
 
 
 class Line(Row):

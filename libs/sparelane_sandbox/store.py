@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import Table, any_of, constant
+from sparelane.runtime.tables import Condition, Table, any_of, constant
 from sparelane_sandbox.behaviours import DECLINES_ONCE, TOKENS
 from sparelane_sandbox.records import UNBOOKED, Controls, Kind, Line, Order, Payment, Webhook
 
@@ -18,6 +18,11 @@ WEBHOOKS: Final = Table("webhooks", Webhook, key=("number",), serial=True)
 _NOT_LENDERS: Final = [
     name for name, it in TOKENS.items() if it.webhooks == "none" or it.misreports == "reference"
 ]
+
+
+def has_page(url: str) -> Condition:
+    """Repeats the condition of the partial index, so that PostgreSQL can use it."""
+    return (PAYMENTS.c.authenticate_url == url) & (PAYMENTS.c.authenticate_url != constant(""))
 
 
 async def append_lines(tx: Tx, lines: Collection[Line]) -> None:

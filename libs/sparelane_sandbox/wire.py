@@ -4,6 +4,7 @@ from typing import cast
 
 import msgspec
 
+from sparelane_sandbox.behaviours import native_codes
 from sparelane_sandbox.records import Line, Payment
 
 
@@ -23,6 +24,8 @@ def payment_object(payment: Payment) -> dict[str, object]:
         "amount_cents": payment.amount_cents,
         "currency": payment.currency,
         "updated_at": payment.updated_at,
+        **native_codes(payment),
+        **({"authenticate_url": payment.authenticate_url} if payment.awaits_payer else {}),
     }
 
 

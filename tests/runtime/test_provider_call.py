@@ -17,6 +17,7 @@ from sparelane_attempts.store import ATTEMPTS, MANDATES
 class Provider:
     name = "sandbox"
     key_lifetime = timedelta(hours=24)
+    calls_per_second = 1000
 
     def __init__(self, **answers):
         self.answers = answers
@@ -61,6 +62,7 @@ async def stored(service):
         ({"recalled": True}, {}, "cancel", "FAILED"),
         ({"expires_at": NOW}, {}, "cancel", "FAILED"),
         ({}, {"revoked_at": NOW}, "cancel", "FAILED"),
+        ({}, {"version": 2}, "cancel", "FAILED"),
     ],
 )
 async def test_a_lost_request_is_sent_again_only_while_key_and_authority_stand(

@@ -21,6 +21,8 @@ class Adapter(Protocol):
     name: str
     # How long the provider remembers a key. After that, sending it again could move money twice.
     key_lifetime: timedelta
+    # What one process may ask of the provider, unless SPARELANE_PROVIDER_RATE_LIMIT says otherwise.
+    calls_per_second: float
 
     async def call(self, action: Action, kind: Kind, payment: Payment) -> Observation:
         """A fault is an observation too: `no_answer`, unless it is certain that nothing was done.

@@ -6,7 +6,8 @@ from typing import Final
 
 from sparelane.rows import Row, replace
 
-# A lost answer may be one payment's fault. This many in a row are the provider's.
+# A lost answer may be one payment's fault, and a throttled call is the rate limit's to deal with.
+# This many in a row are the provider's.
 STRIKES_MAX: Final = 50
 FIRST_WAIT: Final = timedelta(seconds=30)
 LONGEST_WAIT: Final = timedelta(hours=1)
@@ -22,7 +23,7 @@ class Breaker(Row):
 
 def after_sends(breaker: Breaker, answers: Iterable[str], *, now: datetime) -> Breaker:
     for said in answers:
-        if said not in ("no_answer", "unavailable"):
+        if said not in ("no_answer", "throttled", "unavailable"):
             breaker = Breaker(provider=breaker.provider)
         elif breaker.retry_at is None:
             trips = said == "unavailable" or breaker.strikes + 1 == STRIKES_MAX

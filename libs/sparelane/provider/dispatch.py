@@ -13,6 +13,7 @@ from sparelane.provider.adapter import Adapter
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import Action, P, Payment
+from sparelane.provider.rate import RateLimit
 from sparelane.provider.store import BREAKERS, CALLS, Call
 from sparelane.rows import replace
 from sparelane.runtime.batching import Batcher
@@ -49,12 +50,19 @@ class Dispatcher(Generic[P]):
     """Serves SENDS or QUESTIONS, with at most `capacity` calls in flight."""
 
     def __init__(
-        self, service: Service, owner: Owner[P], adapter: Adapter, due: Due[Call], capacity: int
+        self,
+        service: Service,
+        owner: Owner[P],
+        adapter: Adapter,
+        rate: RateLimit,
+        due: Due[Call],
+        capacity: int,
     ) -> None:
         self._service = service
         self._transact = service.database.transact
         self._owner = owner
         self._adapter = adapter
+        self._rate = rate
         self._due = due
         self._capacity = capacity
         self._in_flight: dict[int, asyncio.Task[None]] = {}
@@ -76,10 +84,13 @@ class Dispatcher(Generic[P]):
                 if loop.time() >= sweep_at:
                     await self._give_up_abandoned()
                     sweep_at = loop.time() + _SWEEP_SECONDS
+                # Before the claim, so that a payment never waits once it is SUBMITTED.
+                allowed = await self._rate.take(self._capacity - len(self._in_flight))
                 woken.clear()
                 seconds = 0.0
                 async with self._claiming, self._due.isolating(self._service.database):
-                    claimed, seconds = await self._transact(self._claim)
+                    claimed, seconds = await self._transact(partial(self._claim, allowed))
+                    self._rate.give_back(allowed - len(claimed))
                     for each in claimed:
                         self._in_flight[each.call.id] = asyncio.create_task(self._make(each))
                 if seconds:
@@ -90,16 +101,14 @@ class Dispatcher(Generic[P]):
         await self._claiming.acquire()
         await asyncio.gather(*self._in_flight.values())
 
-    async def _claim(self, tx: Tx) -> tuple[list[_Claimed], float]:
+    async def _claim(self, most: int, tx: Tx) -> tuple[list[_Claimed], float]:
         """The calls to make, and how long there is nothing to do."""
         sends = self._due is SENDS
         next_at = await tx.db.scalar(sa.select(NEXT_SEND_AT if sends else self._due.earliest))
         calls, probing = [], False
         if next_at and next_at <= tx.now:
             probing = sends and await tx.db.scalar(sa.select(BREAKER_RETRY_AT)) is not None
-            calls = await self._due.draw(
-                tx, 1 if probing else self._capacity - len(self._in_flight)
-            )
+            calls = await self._due.draw(tx, 1 if probing else most)
         if not calls:
             return [], sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
 
@@ -147,6 +156,7 @@ class Dispatcher(Generic[P]):
         call, action, payment = claimed
         try:
             seen = await self._adapter.call(action, self._owner.kind, payment)
+            self._rate.note_answer(throttled=seen.throttled)
             # The answer to a call is about the payment that was asked about, whatever it says.
             seen.payment_id = payment.id
             seen.source = "adapter" if action == "send" else "provider_query"
@@ -177,7 +187,8 @@ class Dispatcher(Generic[P]):
             if call_id not in current and heard.seen.state in ("unavailable", "rejected"):
                 heard.seen.source = "provider_query"
         verdicts = await observe(tx, self._owner, [heard for _, heard in answers])
-        if said := [heard.seen.state for _, heard in answers if heard.seen.source == "adapter"]:
+        sent = (heard.seen for _, heard in answers if heard.seen.source == "adapter")
+        if said := ["throttled" if seen.throttled else seen.state for seen in sent]:
             before = await self._lock_breaker(tx)
             if (after := breaker.after_sends(before, said, now=tx.now)) != before:
                 await BREAKERS.update(tx, [after])

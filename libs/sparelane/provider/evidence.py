@@ -150,10 +150,7 @@ def weigh(
         payment = replace(payment, doubt=doubt)
     moves = ()
     for status in rule.path:
-        cause = "" if status in (*LIVE, "SUCCEEDED") else seen.code or said
-        payment = replace(
-            payment, status=status, code=cause, decline=payment.decline or seen.decline
-        )
+        payment = _arrive(payment, status, seen, said)
         if status == "CREATED":
             payment = replace(payment, submitted_at=None)
         moves += (payment,)
@@ -167,6 +164,24 @@ def weigh(
         moves, verdict = (*moves, payment), "apply"
     detail = rule.case and f"The {seen.source} says {said}, against the evidence before it."
     return Finding(verdict, moves, payment, rule.case, detail)
+
+
+def _arrive(payment: P, status: Status, seen: Observation, said: str) -> P:
+    url = seen.authenticate_url if status == "PENDING" else ""
+    if status in (*LIVE, "SUCCEEDED"):
+        decline = payment.decline or seen.decline
+        return replace(payment, status=status, code="", decline=decline, authenticate_url=url)
+    return replace(
+        payment,
+        status=status,
+        code=seen.code or said,
+        decline=payment.decline or seen.decline,
+        network=seen.network,
+        network_code=seen.network_code,
+        advice_code=seen.advice_code,
+        return_code=seen.return_code,
+        authenticate_url="",
+    )
 
 
 def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:

@@ -44,12 +44,21 @@ class Payment(Row):
     currency: str
     traceparent: str
     created_at: datetime
+    # The payer is at the page, and can authenticate.
+    payer_present: bool = False
     status: Status = "CREATED"
     provider_reference: str = ""
     # The cause of a decline, failure or reversal.
     code: str = ""
-    # Of a decline: hard, soft or authentication.
+    # Of a decline: hard, soft or authentication. The owner may know better from the codes below.
     decline: str = ""
+    # What the card network or the bank said of a decline or a return.
+    network: str = ""
+    network_code: str = ""
+    advice_code: str = ""
+    return_code: str = ""
+    # Where the payer has to authenticate, while that is awaited.
+    authenticate_url: str = ""
     # What speaks against a finished status, until a look-up settles it.
     doubt: str = ""
     # The owner no longer wants it.

@@ -26,6 +26,7 @@ _DECLINES: Final = {
     "account_closed": "hard",
     "invalid_token": "hard",
     "authentication_required": "authentication",
+    "authentication_timed_out": "authentication",
 }
 
 
@@ -41,6 +42,11 @@ class _Payment(msgspec.Struct):
     id: str = ""
     code: str = ""
     revivable: bool = False
+    network: str = ""
+    network_code: str = ""
+    advice_code: str = ""
+    return_code: str = ""
+    authenticate_url: str = ""
     payment_id: str = ""
     merchant_id: str = ""
     payer_id: str = ""
@@ -67,6 +73,8 @@ class _Lines(msgspec.Struct):
 class SandboxAdapter:
     name = "sandbox"
     key_lifetime = timedelta.max
+    # The sandbox has no limit unless one is set. This is more than a process can send.
+    calls_per_second = 50_000.0
 
     def __init__(self) -> None:
         self._settings = ProviderSettings()
@@ -99,7 +107,12 @@ class SandboxAdapter:
         states = {400: "rejected", 404: "not_found" if action == "look_up" else "no_answer"}
         states |= dict.fromkeys((401, 429, 503), "unavailable")
         state = states.get(response.status, "no_answer")
-        return Observation(state=state, code=f"http_{response.status}", digest=_digest(body))
+        return Observation(
+            state=state,
+            code=f"http_{response.status}",
+            digest=_digest(body),
+            throttled=response.status == 429,
+        )
 
     def _request(self, action: Action, kind: Kind, payment: Payment) -> Any:
         if action == "look_up":
@@ -115,6 +128,7 @@ class SandboxAdapter:
             "token": payment.destination,
             "amount_cents": payment.amount_cents,
             "currency": payment.currency,
+            "payer_present": payment.payer_present,
         }
         headers = {"Idempotency-Key": payment.id, "Content-Type": "application/json"}
         return self._http.post(f"/v1/{kind}s", data=msgspec.json.encode(order), headers=headers)
@@ -169,6 +183,11 @@ class SandboxAdapter:
             reference=payment.id,
             code=payment.code or payment.status,
             decline=_DECLINES.get(payment.code, "soft") if payment.status == "declined" else "",
+            network=payment.network,
+            network_code=payment.network_code,
+            advice_code=payment.advice_code,
+            return_code=payment.return_code,
+            authenticate_url=payment.authenticate_url,
             amount_cents=payment.amount_cents,
             currency=payment.currency,
             destination=payment.token,

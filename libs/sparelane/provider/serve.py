@@ -5,6 +5,7 @@ from itertools import chain, islice
 from typing import Final
 
 import sqlalchemy as sa
+from pydantic import Field
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, to_message
@@ -14,23 +15,30 @@ from sparelane.provider.adapter import Adapter
 from sparelane.provider.desk import Owner
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import P, unresolved
+from sparelane.provider.rate import RateLimit
 from sparelane.provider.store import CALLS, EVIDENCE
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
 from sparelane.runtime.service import Service
+from sparelane.runtime.settings import Environment
 from sparelane.runtime.tables import constant
 
 SENDS_IN_FLIGHT_MAX: Final = 256
 QUESTIONS_IN_FLIGHT_MAX: Final = 64
 
 
+class RateSettings(Environment):
+    provider_rate_limit: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+
 def serve_payments(service: Service, owner: Owner[P], adapter: Adapter) -> None:
+    rate = RateLimit(RateSettings().provider_rate_limit or adapter.calls_per_second)
     for due, next_at, capacity in (
         (dispatch.SENDS, dispatch.NEXT_SEND_AT, SENDS_IN_FLIGHT_MAX),
         (dispatch.QUESTIONS, dispatch.QUESTIONS.earliest, QUESTIONS_IN_FLIGHT_MAX),
     ):
-        dispatcher = dispatch.Dispatcher(service, owner, adapter, due, capacity)
+        dispatcher = dispatch.Dispatcher(service, owner, adapter, rate, due, capacity)
         service.loops[due.name] = dispatcher.run
         service.next_due[due.name] = next_at
         service.on_stop.insert(0, dispatcher.drain)

@@ -1,6 +1,6 @@
 """Promise 1: no charge above the authorised amount or outside the mandate."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Final
@@ -38,34 +38,45 @@ def _faults(facts: Facts, charge: Entry, attempt: Attempt) -> Iterator[tuple[str
     if mandate is None or bill is None or mandate.customer_id != bill.customer_id:
         yield "WRONG_MANDATE", f"{attempt.mandate_id} is no mandate of the bill's customer."
         return
-    if cents > (ceiling := mandate.max_amount_cents):
+    terms = facts.terms_of(mandate, attempt.mandate_version)
+    if cents > (ceiling := terms.max_amount_cents):
         yield (
             "ABOVE_MANDATE",
             f"{dollars(cents)} was charged; {mandate.id} allows {dollars(ceiling)}.",
         )
     # A mandate shows only the end of each token.
     ending = charge.token[-4:]
-    if not any(m.rail == charge.rail and m.masked.endswith(ending) for m in mandate.methods):
+    if not any(m.rail == charge.rail and m.masked.endswith(ending) for m in terms.methods):
         yield "WRONG_METHOD", f"{mandate.id} has no {charge.rail} that ends in {ending}."
-    if revoked_at := optional_instant(mandate, "revoked_at"):
-        # Only the provider's time shows a re-send. On a standing clock, a revocation that follows
-        # a charge has the same time as the charge.
-        sent_at = max(instant(attempt.submitted_at), charge.created_at - _IN_TRANSIT)
-        if sent_at > revoked_at:
-            yield "AFTER_REVOCATION", f"It was sent after {mandate.id} had been revoked."
+    # Only the provider's time shows a re-send. On a standing clock, a revocation that follows a
+    # charge has the same time as the charge.
+    sent_at = max(instant(attempt.submitted_at), charge.created_at - _IN_TRANSIT)
+    if (revoked_at := optional_instant(mandate, "revoked_at")) and sent_at > revoked_at:
+        yield "AFTER_REVOCATION", f"It was sent after {mandate.id} had been revoked."
+    if (expires_at := optional_instant(terms, "expires_at")) and sent_at >= expires_at:
+        yield "AFTER_EXPIRY", f"It was sent after {mandate.id} had expired."
+    if terms is not mandate:
+        replaced_at = instant(facts.versions[mandate.id][terms.version].created_at)
+        if sent_at > replaced_at + _IN_TRANSIT:
+            yield "OUTDATED_TERMS", f"It was sent under terms that {mandate.id} no longer had."
 
 
 def check_months(facts: Facts) -> Iterator[Violation]:
-    spent: Counter[tuple[str, str]] = Counter()
+    """Each version's ceiling bounds what it allowed, with what the month held before it."""
+    spent: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)
     for attempt_id, charge in facts.charge_by_attempt.items():
         attempt = facts.attempts[attempt_id]
         mandate = facts.mandates.get(attempt.mandate_id)
         # A write-off gives the attempt's share of the ceiling back.
         counts = not charge.is_refused and not facts.was_written_off(attempt_id)
-        if mandate and mandate.max_monthly_cents and counts:
-            sent_at = instant(attempt.submitted_at).astimezone(facts.zones[mandate.merchant_id])
-            spent[mandate.id, f"{sent_at:%B %Y}"] += attempt.amount_cents
-    for (mandate_id, month), cents in spent.items():
-        if cents > (ceiling := facts.mandates[mandate_id].max_monthly_cents):
-            detail = f"{dollars(cents)} was charged in {month}; it allows {dollars(ceiling)}."
-            yield violation(1, "ABOVE_MONTHLY_LIMIT", mandate_id, detail)
+        if mandate and counts and (zone := facts.zones.get(mandate.merchant_id)):
+            month = f"{instant(attempt.submitted_at).astimezone(zone):%B %Y}"
+            spent[mandate.id, month][attempt.mandate_version] += attempt.amount_cents
+    for (mandate_id, month), by_version in spent.items():
+        cents = 0
+        for version in sorted(by_version):
+            cents += by_version[version]
+            ceiling = facts.terms_of(facts.mandates[mandate_id], version).max_monthly_cents
+            if ceiling and cents > ceiling:
+                detail = f"{dollars(cents)} was charged in {month}; it allows {dollars(ceiling)}."
+                yield violation(1, "ABOVE_MONTHLY_LIMIT", mandate_id, detail)

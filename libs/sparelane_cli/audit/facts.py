@@ -9,7 +9,7 @@ from typing import Final, TypeVar
 from zoneinfo import ZoneInfo
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
-from sparelane.attempts.v1.mandates_pb2 import Mandate
+from sparelane.attempts.v1.mandates_pb2 import Mandate, MandateVersion
 from sparelane.bills.v1.bills_pb2 import Bill, BillChange
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.ledger.v1.ledger_pb2 import Allocation, Collection
@@ -58,7 +58,8 @@ class Facts:
     # By bill: the changes that issued its leases, in order.
     leases: Mapping[str, Sequence[BillChange]] = field(default_factory=dict)
     # These take a call each, so they are read only where they matter: the evidence on contested
-    # attempts, and the time zones of merchants with monthly ceilings.
+    # attempts, the history of updated mandates, and the time zones for monthly ceilings.
+    versions: Mapping[str, Sequence[MandateVersion]] = field(default_factory=dict)
     evidence: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     zones: Mapping[str, ZoneInfo] = field(default_factory=dict)
 
@@ -79,6 +80,11 @@ class Facts:
     def attempt_of(self, charge: Entry) -> Attempt | None:
         is_own = self.charge_by_attempt.get(charge.payment_id) is charge
         return self.attempts[charge.payment_id] if is_own else None
+
+    def terms_of(self, mandate: Mandate, version: int) -> Mandate | MandateVersion:
+        """The mandate as it was at that version."""
+        earlier = 0 < version < mandate.version
+        return self.versions[mandate.id][version - 1] if earlier else mandate
 
     def leased_cents(self, attempt: Attempt) -> int:
         """What the bill owed when the attempt's lease was issued."""

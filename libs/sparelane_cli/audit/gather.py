@@ -7,7 +7,7 @@ from typing import Any, Final, TypeVar
 from zoneinfo import ZoneInfo
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt, ListAttemptsRequest
-from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest
+from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest, ListMandateVersionsRequest
 from sparelane.bills.v1.bills_pb2 import (
     BillChange,
     FindBillChangesRequest,
@@ -83,11 +83,18 @@ async def _add_details(client: Client, facts: Facts) -> Facts:
         merchant = await client.call(GetMerchantRequest(merchant_id=merchant_id), Merchant)
         return ZoneInfo(merchant.time_zone)
 
-    capped = {each.merchant_id for each in facts.mandates.values() if each.max_monthly_cents}
+    async def versions(mandate_id: str) -> list[Any]:
+        return await _list(client, ListMandateVersionsRequest(mandate_id=mandate_id))
+
+    mandates = facts.mandates.values()
+    capped = {each.merchant_id for each in mandates if each.max_monthly_cents or each.version > 1}
+    charged = {attempt.mandate_id for attempt in facts.attempts.values()}
+    updated = (each.id for each in mandates if each.version > 1 and each.id in charged)
     return replace(
         facts,
         leases=await _leases(client, list(facts.charges_by_bill)),
         evidence=await _for_each(_contested(facts), evidence),
+        versions=await _for_each(updated, versions),
         zones=await _for_each(capped, zone),
     )
 

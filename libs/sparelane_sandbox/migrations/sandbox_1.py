@@ -28,6 +28,8 @@ def upgrade() -> None:
         token text NOT NULL,
         amount_cents bigint NOT NULL,
         currency text NOT NULL,
+        payer_present boolean NOT NULL,
+        authenticate_url text NOT NULL,
         code text NOT NULL,
         revivable boolean NOT NULL,
         fee_cents bigint NOT NULL CHECK (fee_cents BETWEEN 0 AND amount_cents),
@@ -38,6 +40,7 @@ def upgrade() -> None:
     );
     CREATE INDEX ON payments (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON payments (merchant_id, due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX ON payments (authenticate_url) WHERE authenticate_url != '';
     CREATE UNIQUE INDEX ON payments (merchant_id, token)
         WHERE behaviour = 'insufficient_funds_once';
 

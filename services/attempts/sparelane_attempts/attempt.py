@@ -2,9 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from sparelane.provider.payment import Payment
 from sparelane_attempts.mandate import Method
+
+
+class Grant(NamedTuple):
+    """What a lease allows."""
+
+    round: int
+    pay_now: bool
+    # What the mandate's ceiling for one payment must cover.
+    cover_cents: int
+    collected_before_cents: int
+    expires_at: datetime
+    # Of the mandate's window around the due date, if one applies.
+    window_ends_at: datetime | None
 
 
 class Attempt(Payment):
@@ -13,18 +27,25 @@ class Attempt(Payment):
     external_id: str
     lease_number: int
     mandate_id: str
+    mandate_version: int
     # Why this method was charged, and under which policy.
     purpose: str
     policy_version: str
-    # From the lease.
+    # Its grant.
+    round: int
+    pay_now: bool
+    cover_cents: int
     collected_before_cents: int
     expires_at: datetime
+    window_ends_at: datetime | None
     # All that the bill owes, as `bills` last told.
     owed_cents: int
     # The end of the month whose ceiling it counts against, if the mandate has one.
     period_ends_at: datetime | None
     # Declined, or live on a card that has been declined lately.
     counts_against_card: bool
+    # The issuer wants no charge on the card until then.
+    advised_until: datetime | None = None
     accepted: bool = False
     ended_at: datetime | None = None
     # Its place among the bill's attempts that took money, from 1.
@@ -34,6 +55,10 @@ class Attempt(Payment):
     @property
     def bill_id(self) -> str:
         return self.subject_id
+
+    @property
+    def grant(self) -> Grant:
+        return Grant._make(getattr(self, name) for name in Grant._fields)
 
     @property
     def saved_method(self) -> Method:

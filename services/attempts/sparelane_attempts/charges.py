@@ -8,9 +8,9 @@ from sparelane.money import dollars
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.payment import LIVE, REFUSED, Move
 from sparelane.rows import replace
-from sparelane_attempts import decisions, policy
+from sparelane_attempts import decisions, networks, policy
 from sparelane_attempts.attempt import Attempt, collected_cents, excess_cents
-from sparelane_attempts.policy import OBJECTIONS, POLICY, Facts
+from sparelane_attempts.policy import OBJECTIONS, Facts
 from sparelane_attempts.states import ARRIVALS
 from sparelane_attempts.store import ATTEMPTS, BLOCKED, DECISIONS, BlockedMethod, DecisionRecord
 from sparelane_attempts.views import attempt_message
@@ -21,7 +21,7 @@ def _others(desk: Desk[Attempt], attempt: Attempt) -> list[Attempt]:
 
 
 async def _objections(desk: Desk[Attempt], attempts: Sequence[Attempt]) -> Mapping[str, str]:
-    facts, _ = await decisions.load_facts(desk.tx, (a.mandate_id for a in attempts), cards=False)
+    facts = await decisions.load_facts(desk.tx, (a.mandate_id for a in attempts), cards=False)
     return {
         a.id: policy.object_to_send(a, facts[a.mandate_id], _others(desk, a), now=desk.tx.now)
         for a in attempts
@@ -31,9 +31,10 @@ async def _objections(desk: Desk[Attempt], attempts: Sequence[Attempt]) -> Mappi
 async def _moved(desk: Desk[Attempt]) -> None:
     for move in desk.moves:
         _keep_count(desk, move)
+    await _follow_advice(desk)
     # The ledger hears of an excess with the money itself, so that it is never payable.
     changed = _assign_excess(desk)
-    facts = await _after_refusals(desk)
+    facts = await _facts_for_retries(desk)
     records: list[DecisionRecord] = []
     for move in desk.moves:
         _tell(desk, move, facts, records)
@@ -64,18 +65,38 @@ def _assign_excess(desk: Desk[Attempt]) -> list[Attempt]:
     return changed
 
 
-async def _after_refusals(desk: Desk[Attempt]) -> dict[str, Facts]:
-    """Blocks each method that was declined for good, and loads what the retry policy needs."""
+async def _follow_advice(desk: Desk[Attempt]) -> None:
+    """Applies the networks' rules to each decline or return, and blocks what is dead for good."""
+    blocked = []
+    for before, after in desk.moves:
+        if after.status == before.status or after.status not in (*REFUSED, "RETURNED"):
+            continue
+        a = desk.payments[after.id]
+        if advice := networks.advise(a):
+            until = desk.tx.now + advice.wait if advice.wait else None
+            desk.put(a := replace(a, decline=advice.decline, advised_until=until))
+            if advice.case:
+                detail = f"Return code {a.return_code} is no fault of the payer. Ask the provider."
+                desk.tx.raise_case(advice.case, a.id, a, detail, a.amount_cents)
+        if a.decline == "hard":
+            blocked.append(
+                BlockedMethod(
+                    token=a.destination, merchant_id=a.merchant_id, rail=a.rail, attempt_id=a.id
+                )
+            )
+    await BLOCKED.insert(desk.tx, blocked, on_conflict="DO NOTHING")
+
+
+async def _facts_for_retries(desk: Desk[Attempt]) -> dict[str, Facts]:
     refused = [move.after for move in desk.moves if move.after.status in REFUSED]
     if not refused:
         return {}
-    blocked = [
-        BlockedMethod(token=a.destination, merchant_id=a.merchant_id, rail=a.rail, attempt_id=a.id)
-        for a in refused
-        if a.decline == "hard"
-    ]
-    await BLOCKED.insert(desk.tx, blocked, on_conflict="DO NOTHING")
-    facts, _ = await decisions.load_facts(desk.tx, (a.mandate_id for a in refused), cards=True)
+    facts = await decisions.load_facts(desk.tx, (a.mandate_id for a in refused), cards=True)
+    # The table does not yet hold what this transaction has heard.
+    for attempt in (desk.payments[each.id] for each in refused):
+        if until := attempt.advised_until:
+            advised = facts[attempt.mandate_id].cards.advised_until
+            advised[attempt.destination] = max(until, advised.get(attempt.destination, until))
     return facts
 
 
@@ -86,7 +107,12 @@ def _tell(
     records: list[DecisionRecord],
 ) -> None:
     tx, latest = desk.tx, desk.payments[move.after.id]
-    attempt = replace(move.after, accepted=latest.accepted, excess_cents=latest.excess_cents)
+    attempt = replace(
+        move.after,
+        accepted=latest.accepted,
+        excess_cents=latest.excess_cents,
+        decline=latest.decline,
+    )
     if attempt.status == move.before.status:
         tx.emit("attempt.settled", attempt_message(attempt), attempt)
         return
@@ -105,11 +131,9 @@ def _tell(
         objection = "RECALLED" if attempt.recalled else attempt.code
         if attempt.status == "FAILED" and objection in OBJECTIONS:
             kind, reason = OBJECTIONS[objection].answer, objection
-            decision = policy.decide_objection(objection, now=tx.now)
+            decision = policy.decide_objection(attempt.grant, objection, now=tx.now)
         else:
-            decision = policy.decide_retry(
-                POLICY, known, attempts, expires_at=attempt.expires_at, now=tx.now
-            )
+            decision = policy.decide_retry(attempt.grant, known, attempts, now=tx.now)
         retry_at = decision.retry_at
         step = "result" if attempt.submitted_at else "dispatch"
         records.append(decisions.record(decision, step, attempt, known, attempts, now=tx.now))

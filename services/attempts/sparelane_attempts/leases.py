@@ -4,7 +4,7 @@ One replica at a time runs this, which is what reserves ceilings and cards' retr
 """
 
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from sparelane.attempts.v1.attempts_pb2 import Answer
@@ -18,20 +18,21 @@ from sparelane.provider.payment import LIVE
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, policy, store
-from sparelane_attempts.attempt import Attempt, collected_cents
+from sparelane_attempts.attempt import Attempt, Grant, collected_cents
 from sparelane_attempts.charges import CHARGES
-from sparelane_attempts.policy import OBJECTIONS, POLICY, Decision, Facts
+from sparelane_attempts.policy import OBJECTIONS, Decision, Facts
 from sparelane_attempts.store import DECISIONS, DecisionRecord
 from sparelane_attempts.views import attempt_message
 
 
 async def take_leases(provider: str, tx: Tx, events: list[Event]) -> None:
     """The attempt, its key and the call to the provider commit together."""
-    mandate_ids = [data_of(e, Lease).mandate_id for e in events if e.type == "lease.issued"]
+    leases = [data_of(event, Lease) for event in events if event.type == "lease.issued"]
     async with CHARGES.desk(tx, (event.subject_id for event in events)) as desk:
-        facts, card_tries = await decisions.load_facts(tx, mandate_ids, cards=True)
-        capped = [each for each in facts if facts[each].mandate.max_monthly_cents]
-        taker = _Taker(desk, provider, card_tries, await store.spent_by_month(tx, capped))
+        facts = await decisions.load_facts(tx, (lease.mandate_id for lease in leases), cards=True)
+        capped = (lease for lease in leases if facts[lease.mandate_id].mandate.max_monthly_cents)
+        since = {lease.mandate_id: _month(tx.now, lease)[0] for lease in capped}
+        taker = _Taker(desk, provider, await store.spent_cents(tx, since))
         for event in events:
             if event.type == "lease.issued":
                 lease = data_of(event, Lease)
@@ -51,29 +52,22 @@ def _recall(desk: Desk[Attempt], recall: Recall) -> None:
 class _Taker:
     """Each lease sees what the ones before it reserved."""
 
-    def __init__(
-        self,
-        desk: Desk[Attempt],
-        provider: str,
-        card_tries: dict[str, list[datetime]],
-        spent_cents: Counter[tuple[str, datetime]],
-    ) -> None:
+    def __init__(self, desk: Desk[Attempt], provider: str, spent_cents: Counter[str]) -> None:
         self.records: list[DecisionRecord] = []
         self._desk = desk
         self._now = desk.tx.now
         self._provider = provider
-        self._card_tries = card_tries
         self._spent_cents = spent_cents
 
     def take(self, lease: Lease, facts: Facts, event: Event) -> None:
         earlier = self._desk.of(lease.bill_id)
-        month_ends_at = _month_end(self._now, lease) if facts.mandate.max_monthly_cents else None
-        decision = self._decide(lease, facts, earlier, month_ends_at)
+        opens_at, grant = _grant(lease, facts)
+        decision = self._decide(lease, grant, facts, earlier, opens_at)
         self.records.append(
             decisions.record(decision, "lease", lease, facts, earlier, now=self._now)
         )
         if decision.action == "CHARGE":
-            self._create(lease, facts, decision, month_ends_at, event)
+            self._create(lease, grant, facts, decision, event)
             return
         objection = OBJECTIONS.get(decision.reason)
         answer = Answer(
@@ -87,40 +81,33 @@ class _Taker:
         self._desk.tx.emit("lease.answered", answer, event)
 
     def _decide(
-        self, lease: Lease, facts: Facts, earlier: list[Attempt], month_ends_at: datetime | None
-    ) -> Decision:
-        objection = policy.object_to_lease(
-            facts,
-            earlier,
-            amount_cents=lease.amount_cents,
-            collected_before_cents=lease.collected_cents,
-            expires_at=instant(lease.expires_at),
-            now=self._now,
-        )
-        if objection:
-            return policy.decide_objection(objection, now=self._now)
-        if month_ends_at and (ceiling := facts.mandate.max_monthly_cents):
-            spent = self._spent_cents[lease.mandate_id, month_ends_at]
-            if spent + lease.amount_cents > ceiling:
-                return Decision("WAIT", "ABOVE_MONTHLY_LIMIT", month_ends_at)
-        return policy.choose_method(POLICY, facts, earlier, now=self._now)
-
-    def _create(
         self,
         lease: Lease,
+        grant: Grant,
         facts: Facts,
-        decision: Decision,
-        month_ends_at: datetime | None,
-        event: Event,
+        earlier: list[Attempt],
+        opens_at: datetime | None,
+    ) -> Decision:
+        if objection := policy.object_to_lease(grant, facts, earlier, now=self._now):
+            return policy.decide_objection(grant, objection, now=self._now)
+        if opens_at and self._now < opens_at:
+            return policy.put_off(grant, "BEFORE_MANDATE_WINDOW", opens_at)
+        ceiling = facts.mandate.max_monthly_cents
+        if ceiling and self._spent_cents[lease.mandate_id] + lease.amount_cents > ceiling:
+            return policy.put_off(grant, "ABOVE_MONTHLY_LIMIT", _month(self._now, lease)[1])
+        return policy.choose_method(grant, facts, earlier, now=self._now)
+
+    def _create(
+        self, lease: Lease, grant: Grant, facts: Facts, decision: Decision, event: Event
     ) -> None:
         method = decision.method
         if method is None or facts.mandate.merchant_id != event.merchant_id:
             raise AssertionError(f"lease {lease.number} of {lease.bill_id} has no method to charge")
-        card_tries = self._card_tries.get(method.token) if method.rail == "card" else None
+        card_tries = facts.cards.tries.get(method.token) if method.rail == "card" else None
         if card_tries:
             card_tries.append(self._now)
-        if month_ends_at:
-            self._spent_cents[lease.mandate_id, month_ends_at] += lease.amount_cents
+        self._spent_cents[lease.mandate_id] += lease.amount_cents
+        capped = facts.mandate.max_monthly_cents
         attempt = Attempt(
             # Derived, so that one lease can never make two keys.
             id=f"{related_id('att', lease.bill_id)}_{lease.number:04}",
@@ -137,13 +124,14 @@ class _Taker:
             external_id=lease.external_id,
             lease_number=lease.number,
             mandate_id=lease.mandate_id,
+            mandate_version=facts.mandate.version,
+            payer_present=lease.payer_present,
             purpose=decision.reason,
-            policy_version=POLICY.version,
-            collected_before_cents=lease.collected_cents,
-            expires_at=instant(lease.expires_at),
+            policy_version=facts.policy.version,
             owed_cents=lease.owed_cents,
-            period_ends_at=month_ends_at,
+            period_ends_at=_month(self._now, lease)[1] if capped else None,
             counts_against_card=bool(card_tries),
+            **grant._asdict(),
         )
         if attempt.id in self._desk.payments:
             raise AssertionError(f"lease {lease.number} of {lease.bill_id} has come twice")
@@ -152,7 +140,22 @@ class _Taker:
         self._desk.tx.emit("attempt.created", attempt_message(attempt), attempt)
 
 
-def _month_end(now: datetime, lease: Lease) -> datetime:
+def _grant(lease: Lease, facts: Facts) -> tuple[datetime | None, Grant]:
+    """When the mandate's window opens, if one applies, and what the lease allows."""
+    window = facts.mandate.window(date.fromisoformat(lease.due_date), ZoneInfo(lease.time_zone))
+    opens_at, ends_at = (None, None) if lease.pay_now else window
+    return opens_at, Grant(
+        round=lease.round,
+        pay_now=lease.pay_now,
+        cover_cents=lease.cover_cents,
+        collected_before_cents=lease.collected_cents,
+        expires_at=instant(lease.expires_at),
+        window_ends_at=ends_at,
+    )
+
+
+def _month(now: datetime, lease: Lease) -> tuple[datetime, datetime]:
+    """Its start and its end, in the merchant's time zone."""
     zone = ZoneInfo(lease.time_zone)
-    in_next_month = now.astimezone(zone).date().replace(day=28) + timedelta(days=4)
-    return at_hour(in_next_month.replace(day=1), 0, zone)
+    first = now.astimezone(zone).date().replace(day=1)
+    return at_hour(first, 0, zone), at_hour((first + timedelta(days=31)).replace(day=1), 0, zone)

@@ -1,39 +1,28 @@
-"""Records and revokes mandates, and says which one covers a bill."""
+"""Records mandates and changes them. Each version of their terms goes into the history."""
 
-from collections import defaultdict
-from datetime import datetime
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any, Final
 
 from sparelane.attempts.v1 import mandates_pb2 as pb
 from sparelane.bills.v1.customers_pb2 import FindCustomersRequest, FindCustomersResponse
 from sparelane.ids import customer_id, new_id
-from sparelane.messages import instant, optional_instant, to_message
-from sparelane.money import CURRENCY
 from sparelane.refusal import Refusal, not_found, unknown_customer
-from sparelane.rows import replace
+from sparelane.rows import fields_of
+from sparelane.runtime import idempotency
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
-from sparelane.runtime.reads import get, page
-from sparelane.runtime.tables import any_of
+from sparelane.runtime.tables import any_pair
 from sparelane.runtime.writes import Command
-from sparelane_attempts import store
-from sparelane_attempts.mandate import Mandate, Method, find_cover
-from sparelane_attempts.store import MANDATES
+from sparelane_attempts import mandate_rules as rules
+from sparelane_attempts.mandate import Mandate
+from sparelane_attempts.mandate_views import event_data, mandate_message
+from sparelane_attempts.store import MANDATES, VERSIONS, Version
 
 Checked = Command[pb.CreateMandateRequest] | Refusal
+Result = pb.MandateResults.Result
 
-
-def _message(mandate: Mandate, **given: object) -> pb.Mandate:
-    methods = [pb.Mandate.Method(rail=each.rail, masked=each.masked) for each in mandate.methods]
-    return to_message(pb.Mandate, mandate, methods=methods, **given)
-
-
-def _view(mandate: Mandate) -> pb.Mandate:
-    consent = pb.Consent(accepted_at=mandate.consent_accepted_at, evidence=mandate.consent_evidence)
-    return _message(mandate, consent=consent)
-
-
-def _announce(tx: Tx, event: str, mandate: Mandate) -> None:
-    tx.emit(event, _message(mandate, customer_reference=""), mandate)
+_VERSIONED: Final = [name for name in VERSIONS.c.keys() if name in MANDATES.c]  # noqa: SIM118
 
 
 async def find_customers(
@@ -48,94 +37,92 @@ async def find_customers(
     ]
 
 
-async def create_mandates(tx: Tx, commands: list[Checked]) -> list[pb.Mandate | Refusal]:
-    results = [each if isinstance(each, Refusal) else _new(*each, now=tx.now) for each in commands]
-    mandates = [each for each in results if isinstance(each, Mandate)]
-    await MANDATES.insert(tx, mandates)
-    for mandate in mandates:
-        _announce(tx, "mandate.created", mandate)
-    return [each if isinstance(each, Refusal) else _view(each) for each in results]
+async def create_mandates(tx: Tx, commands: list[Checked]) -> list[Result | Refusal]:
+    """A rival with the same `external_id` loses at the unique index, and is run again."""
+    requests = (each.request for each in commands if not isinstance(each, Refusal))
+    names = {(each.external_id, each.merchant_id) for each in requests if each.external_id}
+    theirs = any_pair(MANDATES.c.external_id, MANDATES.c.merchant_id, names)
+    named = {(m.external_id, m.merchant_id): m for m in await MANDATES.select(tx, theirs)}
+    created: list[Mandate] = []
 
+    def create(request: pb.CreateMandateRequest, traceparent: str) -> Result | Refusal:
+        digest = _digest(request) if request.external_id else b""
+        if known := named.get((request.external_id, request.merchant_id)):
+            if known.request_digest == digest:
+                return Result(mandate=mandate_message(known), change="UNCHANGED")
+            detail = f"Mandate {request.external_id!r} was created with other content. Update it."
+            return Refusal("ALREADY_EXISTS", "MANDATE_CONFLICT", detail)
+        mandate = _check_consent(tx, request) or rules.create(
+            request, new_id=new_id("man"), digest=digest, traceparent=traceparent, now=tx.now
+        )
+        if isinstance(mandate, Refusal):
+            return mandate
+        named[mandate.external_id, mandate.merchant_id] = mandate
+        created.append(mandate)
+        tx.emit("mandate.created", event_data(mandate), mandate)
+        return Result(mandate=mandate_message(mandate), change="CREATED")
 
-def _new(request: pb.CreateMandateRequest, traceparent: str, *, now: datetime) -> Mandate:
-    return Mandate(
-        id=new_id("man"),
-        merchant_id=request.merchant_id,
-        customer_id=customer_id(request.merchant_id, request.customer_reference),
-        customer_reference=request.customer_reference,
-        max_amount_cents=request.max_amount_cents,
-        max_monthly_cents=request.max_monthly_cents or None,
-        currency=CURRENCY,
-        methods=tuple(Method(rail=each.rail, token=each.token) for each in request.methods),
-        consent_accepted_at=instant(request.consent.accepted_at),
-        consent_evidence=request.consent.evidence,
-        traceparent=traceparent,
-        created_at=now,
-    )
-
-
-async def revoke_mandates(
-    tx: Tx, commands: list[Command[pb.RevokeMandateRequest]]
-) -> list[pb.Mandate | Refusal]:
-    """A revocation can be brought forward, but neither put off nor backdated."""
-    loaded = await MANDATES.by_id(tx, (command.request.id for command in commands), lock=True)
-    mandates = dict(loaded)
-
-    def revoke(request: pb.RevokeMandateRequest) -> pb.Mandate | Refusal:
-        mandate = mandates.get(request.id)
-        if mandate is None or request.merchant_id not in ("", mandate.merchant_id):
-            return not_found("mandate", request.id)
-        at = max(optional_instant(request, "effective_at") or tx.now, tx.now)
-        if mandate.revoked_at is None or at < mandate.revoked_at:
-            mandate = replace(mandate, revoked_at=at, revoke_at=at)
-            if at == tx.now:
-                mandate = _take_effect(tx, mandate)
-            else:
-                _announce(tx, "mandate.revocation_planned", mandate)
-        mandates[mandate.id] = mandate
-        return _view(mandate)
-
-    results = [revoke(command.request) for command in commands]
-    await MANDATES.save(tx, mandates, loaded=loaded)
+    results = [each if isinstance(each, Refusal) else create(*each) for each in commands]
+    await MANDATES.insert(tx, created)
+    await _keep_versions(tx, created)
     return results
 
 
-async def complete_revocations(tx: Tx, due: list[Mandate]) -> None:
-    await MANDATES.update(tx, [_take_effect(tx, mandate) for mandate in due])
+def _digest(request: pb.CreateMandateRequest) -> bytes:
+    content = pb.CreateMandateRequest()
+    content.CopyFrom(request)
+    content.ClearField("idempotency_key")
+    return idempotency.digest(content)
 
 
-def _take_effect(tx: Tx, mandate: Mandate) -> Mandate:
-    mandate = replace(mandate, state="REVOKED", revoke_at=None)
-    _announce(tx, "mandate.revoked", mandate)
-    return mandate
+def _check_consent(tx: Tx, request: Any) -> Refusal | None:
+    if not hasattr(request, "consent"):
+        return None
+    # A sandbox's clock may stand in the past, while its users sign with today's date.
+    return rules.check_consent(request.consent, latest_now=max(tx.now, datetime.now(UTC)))
 
 
-async def check_mandates(tx: Tx, request: pb.CheckMandatesRequest) -> pb.CheckMandatesResponse:
-    customers = {bill.customer_id for bill in request.bills}
-    mandates = await MANDATES.select(tx, any_of(MANDATES.c.customer_id, customers))
-    blocked = await store.blocked_methods(tx, mandates)
-    by_customer = defaultdict(list)
-    for mandate in mandates:
-        by_customer[mandate.customer_id].append(mandate)
+async def change_mandates(
+    rule: Callable[[Mandate, Any, datetime], rules.Decided], tx: Tx, commands: list[Command[Any]]
+) -> list[pb.Mandate | Refusal]:
+    """Each request sees its mandate as the time and the requests before it have left it."""
+    loaded = await MANDATES.by_id(tx, (command.request.id for command in commands), lock=True)
+    mandates, updated = dict(loaded), []
 
-    response = pb.CheckMandatesResponse()
-    for bill in request.bills:
-        candidates = [m for m in by_customer[bill.customer_id] if bill.mandate_id in ("", m.id)]
-        found = find_cover(candidates, bill.amount_cents, blocked, now=tx.now)
-        if isinstance(found, Mandate):
-            method = found.usable_methods(blocked)[0]
-            response.covers.add(mandate_id=found.id, rail=method.rail, masked=method.masked)
-        else:
-            response.covers.add(
-                reason="UNKNOWN_MANDATE" if bill.mandate_id and not candidates else found
-            )
-    return response
+    def apply(changes: list[rules.Change]) -> None:
+        for mandate, event in changes:
+            if mandate.version != mandates[mandate.id].version:
+                updated.append(mandate)
+            mandates[mandate.id] = mandate
+            tx.emit(event, event_data(mandate), mandate)
+
+    def change(request: Any) -> pb.Mandate | Refusal:
+        mandate = mandates.get(request.id)
+        if mandate is None or request.merchant_id not in ("", mandate.merchant_id):
+            return not_found("mandate", request.id)
+        apply(rules.catch_up(mandate, now=tx.now))
+        decided = _check_consent(tx, request) or rule(mandates[mandate.id], request, tx.now)
+        if isinstance(decided, Refusal):
+            return decided
+        apply(decided)
+        return mandate_message(mandates[mandate.id])
+
+    results = [change(command.request) for command in commands]
+    await MANDATES.save(tx, mandates, loaded=loaded)
+    await _keep_versions(tx, updated)
+    return results
 
 
-async def get_mandate(tx: Tx, request: pb.GetMandateRequest) -> pb.Mandate:
-    return _view(await get(tx, MANDATES, "mandate", request.id, request.merchant_id))
+async def turn_mandates(tx: Tx, due: list[Mandate]) -> None:
+    changes = [change for mandate in due for change in rules.catch_up(mandate, now=tx.now)]
+    for mandate, event in changes:
+        tx.emit(event, event_data(mandate), mandate)
+    await MANDATES.update(tx, {mandate.id: mandate for mandate, _ in changes}.values())
 
 
-async def list_mandates(tx: Tx, request: pb.ListMandatesRequest) -> pb.ListMandatesResponse:
-    mandates, cursor = await page(tx, MANDATES, request)
-    return pb.ListMandatesResponse(data=map(_view, mandates), next_cursor=cursor)
+async def _keep_versions(tx: Tx, mandates: Iterable[Mandate]) -> None:
+    def version(mandate: Mandate) -> Version:
+        fields = fields_of(mandate) | {"created_at": tx.now}
+        return Version(mandate_id=mandate.id, **{name: fields[name] for name in _VERSIONED})
+
+    await VERSIONS.insert(tx, list(map(version, mandates)))

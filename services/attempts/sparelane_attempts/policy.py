@@ -1,42 +1,70 @@
 """Whether a bill may be charged now, and by which method."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Final, Literal, NamedTuple
 
+from sparelane.defaults import default_settings
+from sparelane.gateway.v1.gateway_pb2 import Retries
 from sparelane.provider.payment import LIVE, REVERSED
-from sparelane_attempts.attempt import Attempt, collected_cents
+from sparelane.rows import Row
+from sparelane_attempts import networks
+from sparelane_attempts.attempt import Attempt, Grant, collected_cents
 from sparelane_attempts.mandate import Blocked, Mandate, Method, why_not_covered
 
+_SETTINGS: Final = ("card_tries", "payto_tries", "becs_tries", "wait_hours", "use_backups")
+_DEFAULTS: Final = default_settings().retries
+_NEVER: Final = datetime.min.replace(tzinfo=UTC)
 
-class Policy(NamedTuple):
+
+class Policy(Row):
+    """A merchant's retry settings, with the networks' limits."""
+
+    merchant_id: str
     version: str
-    # For one bill and one method, by rail.
-    tries_max: Mapping[str, int]
+    # Of one method, in one round.
+    card_tries: int
+    payto_tries: int
+    becs_tries: int
     # From a decline to the next try of the same method.
-    wait: timedelta
-    # For one card, across all bills and merchants.
-    card_declines_max: Mapping[timedelta, int]
+    wait_hours: int
+    use_backups: bool
+    card_declines_per_day: int = networks.CARD_DECLINES_PER_DAY
+    card_declines_per_30_days: int = networks.CARD_DECLINES_PER_30_DAYS
+
+    def tries_max(self, rail: str) -> int:
+        return {"card": self.card_tries, "payto": self.payto_tries, "becs": self.becs_tries}[rail]
 
 
-POLICY: Final = Policy(
-    version="default-1",
-    # Stripe advises 8 retries of a card at most. A BECS "refer to customer" can also mean an
-    # account that takes no debits, and each dishonour may cost the payer a fee.
-    tries_max={"card": 8, "payto": 3, "becs": 2},
-    wait=timedelta(days=1),
-    # The stricter of Visa's and Mastercard's limits.
-    card_declines_max={timedelta(hours=24): 10, timedelta(days=30): 15},
-)
+def policy_from(merchant_id: str, retries: Retries) -> Policy:
+    """The version derives from the content, so the same policy always has the same version."""
+    own = {name: getattr(retries, name) for name in _SETTINGS}
+    digest = hashlib.sha256(repr(own).encode()).hexdigest()[:12]
+    edition = networks.EDITION
+    version = f"default-{edition}" if retries == _DEFAULTS else f"custom-{edition}-{digest}"
+    return Policy(merchant_id=merchant_id, version=version, **own)
+
+
+class Cards(NamedTuple):
+    """What the networks count against each card, by token, across all bills."""
+
+    # Oldest first.
+    tries: dict[str, list[datetime]]
+    advised_until: dict[str, datetime]
 
 
 class Facts(NamedTuple):
     """What is known beyond the bill's own attempts."""
 
     mandate: Mandate
+    policy: Policy
     blocked: Blocked
-    # By token: the times of the tries that count against a card, oldest first.
-    card_tries: Mapping[str, Sequence[datetime]]
+    cards: Cards
+
+    @property
+    def usable_methods(self) -> list[Method]:
+        return self.mandate.usable_methods(self.blocked, backups=self.policy.use_backups)
 
 
 class Decision(NamedTuple):
@@ -52,41 +80,44 @@ class Objection(NamedTuple):
     wait: timedelta | None = None
 
 
-# Every reason for which a lease ends with nothing sent.
+# Why a lease may end with nothing sent, whichever the method.
 OBJECTIONS: Final[Mapping[str, Objection]] = {
+    # REFUSED has `bills` ask for cover again. Unless that answer agrees, the bill would loop.
+    "MANDATE_PENDING": Objection("REFUSED"),
+    "MANDATE_SUSPENDED": Objection("REFUSED"),
+    "MANDATE_EXPIRED": Objection("REFUSED"),
     "MANDATE_REVOKED": Objection("REFUSED"),
     "ABOVE_MANDATE_LIMIT": Objection("REFUSED"),
     "NO_USABLE_METHOD": Objection("REFUSED"),
     "LEASE_EXPIRED": Objection("EXPIRED"),
+    "OUTSIDE_MANDATE_WINDOW": Objection("FAILED"),
     "EARLIER_PAYMENT_REVERSED": Objection("FAILED"),
     "EARLIER_ATTEMPT_UNRESOLVED": Objection("WITHDRAWN", timedelta(hours=1)),
     "RECALLED": Objection("WITHDRAWN", timedelta(0)),
     "TOTAL_CHANGED": Objection("WITHDRAWN", timedelta(0)),
+    "MANDATE_CHANGED": Objection("WITHDRAWN", timedelta(0)),
     "METHOD_BLOCKED": Objection("WITHDRAWN", timedelta(0)),
     "MONTH_ENDED": Objection("WITHDRAWN", timedelta(0)),
 }
 
 
 def object_to_lease(
-    facts: Facts,
-    earlier: Sequence[Attempt],
-    *,
-    amount_cents: int,
-    collected_before_cents: int,
-    expires_at: datetime,
-    now: datetime,
+    grant: Grant, facts: Facts, earlier: Sequence[Attempt], *, now: datetime
 ) -> str:
     """Empty if the lease authorises a charge. Asked when it arrives, and again before each send."""
     if any(attempt.status in LIVE or attempt.doubt for attempt in earlier):
         return "EARLIER_ATTEMPT_UNRESOLVED"
-    if collected_cents(earlier) != collected_before_cents:
+    if collected_cents(earlier) != grant.collected_before_cents:
         return "TOTAL_CHANGED"
-    if any(attempt.status in REVERSED for attempt in earlier):
+    if any(attempt.status in REVERSED and attempt.round == grant.round for attempt in earlier):
         return "EARLIER_PAYMENT_REVERSED"
-    if now >= expires_at:
+    if now >= grant.expires_at:
         return "LEASE_EXPIRED"
-    bill_cents = collected_before_cents + amount_cents
-    return why_not_covered(facts.mandate, bill_cents, facts.blocked, now=now)
+    uncovered = why_not_covered(
+        facts.mandate, grant.cover_cents, facts.blocked, backups=facts.policy.use_backups, now=now
+    )
+    too_late = grant.window_ends_at and now >= grant.window_ends_at
+    return uncovered or ("OUTSIDE_MANDATE_WINDOW" if too_late else "")
 
 
 def object_to_send(
@@ -94,68 +125,98 @@ def object_to_send(
 ) -> str:
     if attempt.recalled:
         return "RECALLED"
+    # Its method, its window and its share of the month's ceiling came from the old terms.
+    if attempt.mandate_version != facts.mandate.version:
+        return "MANDATE_CHANGED"
     if attempt.period_ends_at and now >= attempt.period_ends_at:
         return "MONTH_ENDED"
     if (attempt.merchant_id, attempt.saved_method) in facts.blocked:
         return "METHOD_BLOCKED"
-    return object_to_lease(
-        facts,
-        others,
-        amount_cents=attempt.amount_cents,
-        collected_before_cents=attempt.collected_before_cents,
-        expires_at=attempt.expires_at,
-        now=now,
-    )
+    return object_to_lease(attempt.grant, facts, others, now=now)
 
 
-def decide_objection(reason: str, *, now: datetime) -> Decision:
+def put_off(grant: Grant, reason: str, until: datetime | None) -> Decision:
+    """Someone is waiting for the result of a pay-now, so it fails where a schedule would wait."""
+    if until is None or grant.pay_now:
+        return Decision("STOP", reason)
+    return Decision("WAIT", reason, until)
+
+
+def decide_objection(grant: Grant, reason: str, *, now: datetime) -> Decision:
     wait = OBJECTIONS[reason].wait
-    return Decision("STOP", reason) if wait is None else Decision("WAIT", reason, now + wait)
+    return put_off(grant, reason, None if wait is None else now + wait)
 
 
 def choose_method(
-    policy: Policy, facts: Facts, earlier: Sequence[Attempt], *, now: datetime
+    grant: Grant, facts: Facts, earlier: Sequence[Attempt], *, now: datetime
 ) -> Decision:
     """The method that can be charged soonest. Among equals, the first in the mandate."""
-    if any(attempt.decline == "authentication" for attempt in earlier):
+    in_round = [attempt for attempt in earlier if attempt.round == grant.round]
+    if any(attempt.decline == "authentication" for attempt in in_round):
         # Only the payer can give it. A retry or a backup would go around it.
         return Decision("STOP", "AUTHENTICATION_REQUIRED")
-    usable = facts.mandate.usable_methods(facts.blocked)
+    if not (usable := facts.usable_methods):
+        return Decision("STOP", "NO_USABLE_METHOD")
+    if grant.pay_now:
+        usable.sort(key=lambda method: _last_declined_at(method, earlier))
+
     options = []
     for method in usable:
-        tries = [a for a in earlier if a.submitted_at and a.saved_method == method]
-        # A charge that was cancelled because the bill changed is no fault of the method's.
-        tries = [a for a in tries if not (a.recalled and a.status == "FAILED")]
-        failures = [a.ended_at for a in tries if a.ended_at and a.status != "SUCCEEDED"]
-        if len(failures) >= policy.tries_max[method.rail]:
-            continue
-        primary = method == facts.mandate.methods[0]
-        purpose = "RETRY" if failures else "PRIMARY_METHOD" if primary else "BACKUP_METHOD"
-        waits = [(now, purpose), *((at + policy.wait, "RETRY") for at in failures)]
-        if method.rail == "card":
-            counted = facts.card_tries.get(method.token, ())
-            for period, most in policy.card_declines_max.items():
-                if len(counted) >= most:
-                    waits.append((counted[-most] + period, "CARD_NETWORK_LIMIT"))
-        ready_at, reason = max(waits, key=lambda wait: wait[0])
-        options.append(Decision("CHARGE" if ready_at == now else "WAIT", reason, ready_at, method))
+        if own := _own_turn(grant, facts, method, in_round, now=now):
+            waits = [own, *_network_waits(facts.cards, method)]
+            options.append((*max(waits, key=lambda wait: wait[0]), method))
     if not options:
-        return Decision("STOP", "RETRIES_SPENT" if usable else "NO_USABLE_METHOD")
-    return min(options, key=lambda option: option.retry_at or now)
+        final = any(attempt.decline == "final" for attempt in in_round)
+        return Decision("STOP", "NOT_RETRYABLE" if final else "RETRIES_SPENT")
+    ready_at, reason, method = min(options, key=lambda option: option[0])
+    if ready_at > now:
+        return put_off(grant, reason, ready_at)._replace(method=method)
+    return Decision("CHARGE", reason, now, method)
+
+
+def _last_declined_at(method: Method, attempts: Sequence[Attempt]) -> datetime:
+    declines = (a for a in attempts if a.status == "DECLINED" and a.saved_method == method)
+    return max((attempt.ended_at or _NEVER for attempt in declines), default=_NEVER)
+
+
+def _own_turn(
+    grant: Grant, facts: Facts, method: Method, in_round: Sequence[Attempt], *, now: datetime
+) -> tuple[datetime, str] | None:
+    """When the merchant's policy lets the method be charged, and as what. None if it is spent."""
+    if grant.pay_now:
+        return now, "PAY_NOW"
+    tries = [a for a in in_round if a.submitted_at and a.saved_method == method]
+    # A charge that was cancelled because the bill changed is no fault of the method's.
+    tries = [a for a in tries if not (a.recalled and a.status == "FAILED")]
+    failures = [a.ended_at for a in tries if a.ended_at and a.status != "SUCCEEDED"]
+    spent = len(failures) >= facts.policy.tries_max(method.rail)
+    if spent or any(attempt.decline == "final" for attempt in tries):
+        return None
+    if failures:
+        return max(max(failures) + timedelta(hours=facts.policy.wait_hours), now), "RETRY"
+    return now, "PRIMARY_METHOD" if method == facts.mandate.methods[0] else "BACKUP_METHOD"
+
+
+def _network_waits(cards: Cards, method: Method) -> Iterator[tuple[datetime, str]]:
+    if method.rail != "card":
+        return
+    counted = cards.tries.get(method.token, ())
+    for period, most in networks.CARD_DECLINES_MAX.items():
+        if len(counted) >= most:
+            yield counted[-most] + period, "CARD_NETWORK_LIMIT"
+    if until := cards.advised_until.get(method.token):
+        yield until, "CARD_NETWORK_ADVICE"
 
 
 def decide_retry(
-    policy: Policy,
-    facts: Facts,
-    attempts: Sequence[Attempt],
-    *,
-    expires_at: datetime,
-    now: datetime,
+    grant: Grant, facts: Facts, attempts: Sequence[Attempt], *, now: datetime
 ) -> Decision:
     """What may follow an attempt that took nothing."""
-    choice = choose_method(policy, facts, attempts, now=now)
+    if grant.pay_now:
+        return Decision("STOP", "PAY_NOW_FAILED")
+    choice = choose_method(grant, facts, attempts, now=now)
     if choice.retry_at is None:
         return choice
-    if choice.retry_at >= expires_at:
+    if choice.retry_at >= min(grant.expires_at, grant.window_ends_at or grant.expires_at):
         return Decision("STOP", "WINDOW_CLOSED")
     return choice._replace(action="RETRY")

@@ -8,7 +8,7 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.writes import Command
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.store import ATTEMPTS
-from sparelane_attempts.views import attempt_message
+from sparelane_attempts.views import attempt_view
 
 
 async def resolve_attempts(
@@ -33,7 +33,7 @@ async def resolve_attempts(
     await observe(tx, CHARGES, heard)
     attempts = await ATTEMPTS.by_id(tx, attempts)
     return [
-        refusal or attempt_message(attempts[request.id])
+        refusal or attempt_view(attempts[request.id])
         for request, refusal in zip(requests, refusals, strict=True)
     ]
 

@@ -1,19 +1,26 @@
 """The tables, and the statements that are more than a look-up by id."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Final
-
-import sqlalchemy as sa
 
 from sparelane.provider.payment import REFUSED
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of, any_pair
 from sparelane_attempts.attempt import Attempt
-from sparelane_attempts.mandate import Mandate, Method
-from sparelane_attempts.policy import POLICY
+from sparelane_attempts.mandate import Mandate, Method, Terms
+from sparelane_attempts.networks import CARD_DECLINES_MAX
+from sparelane_attempts.policy import Cards, Policy
+
+
+class Version(Terms):
+    """A mandate's terms, from `created_at` until its next version."""
+
+    mandate_id: str
+    merchant_id: str
+    created_at: datetime
 
 
 class BlockedMethod(Row):
@@ -38,16 +45,25 @@ class DecisionRecord(Row):
 
 
 MANDATES: Final = Table("mandates", Mandate)
+VERSIONS: Final = Table("mandate_versions", Version, key=["mandate_id", "version"])
+POLICIES: Final = Table("policies", Policy, key=["merchant_id", "version"])
 ATTEMPTS: Final = Table("attempts", Attempt)
 DECISIONS: Final = Table("decisions", DecisionRecord, serial=True)
 BLOCKED: Final = Table("blocked_methods", BlockedMethod, key=["token", "merchant_id", "rail"])
 
-_CARD_TRIES: Final = """
-SELECT token, array(
-    SELECT created_at FROM attempts
-    WHERE counts_against_card AND destination = token AND created_at > $2
-    ORDER BY created_at DESC LIMIT $3
-) AS times FROM unnest($1::text[]) token
+_CARDS: Final = """
+SELECT token, times, advised_until FROM unnest($1::text[]) token, LATERAL (
+    SELECT array_agg(created_at ORDER BY created_at) AS times, max(advised_until) AS advised_until
+    FROM attempts WHERE counts_against_card AND destination = token AND created_at > $2
+) counted WHERE times IS NOT NULL
+"""
+# Nothing is sent after its lease has expired, which lets the index pass over earlier months.
+_SPENT: Final = """
+SELECT id, (
+    SELECT coalesce(sum(amount_cents), 0) FROM attempts
+    WHERE mandate_id = given.id AND expires_at > since
+        AND coalesce(submitted_at, created_at) >= since AND status != ALL($3::text[])
+) FROM unnest($1::text[], $2::timestamptz[]) given(id, since)
 """
 
 
@@ -63,24 +79,19 @@ async def blocked_methods(tx: Tx, mandates: Iterable[Mandate]) -> set[tuple[str,
     return {(row.merchant_id, Method(rail=row.rail, token=row.token)) for row in rows}
 
 
-async def card_tries(tx: Tx, mandates: Iterable[Mandate]) -> dict[str, list[datetime]]:
-    """As many of each card's latest tries as the policy can ask about, oldest first."""
-    cards = {m.token for mandate in mandates for m in mandate.methods if m.rail == "card"}
-    limits = POLICY.card_declines_max
-    values = (list(cards), tx.now - max(limits), max(limits.values()))
-    rows = await tx.db.exec_driver_sql(_CARD_TRIES, values)
-    return {row.token: row.times[::-1] for row in rows}
-
-
-async def spent_by_month(tx: Tx, mandate_ids: Collection[str]) -> Counter[tuple[str, datetime]]:
-    """By mandate and the month's end: what has been taken, or still may be."""
-    if not mandate_ids:
-        return Counter()
-    c = ATTEMPTS.c
-    query = (
-        sa.select(c.mandate_id, c.period_ends_at, sa.func.sum(c.amount_cents))
-        .where(any_of(c.mandate_id, mandate_ids), c.period_ends_at > tx.now)
-        .where(~any_of(c.status, REFUSED))
-        .group_by(c.mandate_id, c.period_ends_at)
+async def read_cards(tx: Tx, mandates: Iterable[Mandate]) -> Cards:
+    tokens = {m.token for mandate in mandates for m in mandate.methods if m.rail == "card"}
+    since = tx.now - max(CARD_DECLINES_MAX)
+    rows = (await tx.db.exec_driver_sql(_CARDS, (list(tokens), since))).all()
+    return Cards(
+        tries={row.token: row.times for row in rows},
+        advised_until={row.token: row.advised_until for row in rows if row.advised_until},
     )
-    return Counter({(each, end): int(cents) for each, end, cents in await tx.db.execute(query)})
+
+
+async def spent_cents(tx: Tx, since: Mapping[str, datetime]) -> Counter[str]:
+    """By mandate: what has been taken from that time on, or still may be, under any ceiling."""
+    if not since:
+        return Counter()
+    rows = await tx.db.exec_driver_sql(_SPENT, (list(since), list(since.values()), list(REFUSED)))
+    return Counter({mandate_id: int(cents) for mandate_id, cents in rows})

@@ -1,5 +1,7 @@
 """Attempts and decisions as callers see them."""
 
+from typing import Final
+
 from sparelane.attempts.v1 import attempts_pb2 as pb
 from sparelane.messages import to_message
 from sparelane.provider.store import has_reference
@@ -8,10 +10,14 @@ from sparelane.runtime.reads import page
 from sparelane.runtime.tables import Condition, any_of
 from sparelane_attempts.attempt import Attempt
 from sparelane_attempts.states import ARRIVALS, shown
-from sparelane_attempts.store import ATTEMPTS, DECISIONS
+from sparelane_attempts.store import ATTEMPTS, DECISIONS, DecisionRecord
+from sparelane_attempts.wording import explain_attempt, explain_decision
+
+_NOT_CHARGED_MAX: Final = 100
 
 
 def attempt_message(attempt: Attempt) -> pb.Attempt:
+    """As events carry it. Whoever holds the link to authenticate can act as the payer."""
     families = shown(attempt)
     return to_message(
         pb.Attempt,
@@ -23,7 +29,20 @@ def attempt_message(attempt: Attempt) -> pb.Attempt:
         outcome=families.outcome,
         method=attempt.saved_method.masked,
         reason=attempt.code.upper() or attempt.purpose,
+        authenticate_url="",
     )
+
+
+def attempt_view(attempt: Attempt) -> pb.Attempt:
+    message = attempt_message(attempt)
+    message.authenticate_url = attempt.authenticate_url
+    message.explanation = explain_attempt(attempt)
+    return message
+
+
+def _decision_view(decision: DecisionRecord) -> pb.Decision:
+    explanation = explain_decision(decision.action, decision.reason)
+    return to_message(pb.Decision, decision, explanation=explanation)
 
 
 def _in_state(state: str) -> Condition:
@@ -40,10 +59,23 @@ async def list_attempts(tx: Tx, request: pb.ListAttemptsRequest) -> pb.ListAttem
         provider_reference=lambda reference: has_reference(ATTEMPTS, [reference]),
         state=_in_state,
     )
-    return pb.ListAttemptsResponse(data=map(attempt_message, attempts), next_cursor=cursor)
+    held_back = await _not_charged(tx, request) if request.bill_id and not request.cursor else []
+    return pb.ListAttemptsResponse(
+        data=map(attempt_view, attempts),
+        next_cursor=cursor,
+        not_charged=map(_decision_view, held_back),
+    )
+
+
+async def _not_charged(tx: Tx, request: pb.ListAttemptsRequest) -> list[DecisionRecord]:
+    c = DECISIONS.c
+    query = DECISIONS.query(c.bill_id == request.bill_id, any_of(c.action, ("WAIT", "STOP")))
+    if request.merchant_id:
+        query = query.where(c.merchant_id == request.merchant_id)
+    latest = query.order_by(None).order_by(c.id.desc()).limit(_NOT_CHARGED_MAX)
+    return (await DECISIONS.fetch(tx, latest))[::-1]
 
 
 async def list_decisions(tx: Tx, request: pb.ListDecisionsRequest) -> pb.ListDecisionsResponse:
     decisions, cursor = await page(tx, DECISIONS, request)
-    data = [to_message(pb.Decision, decision) for decision in decisions]
-    return pb.ListDecisionsResponse(data=data, next_cursor=cursor)
+    return pb.ListDecisionsResponse(data=map(_decision_view, decisions), next_cursor=cursor)

@@ -1,4 +1,4 @@
-"""Mandates, attempts and decisions."""
+"""Mandates, policies, attempts and decisions."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -9,46 +9,87 @@ depends_on = "provider_1"
 
 def upgrade() -> None:
     run_sql("""
-    CREATE TABLE mandates (
-        id text PRIMARY KEY,
+    CREATE TABLE mandate_versions (
+        mandate_id text NOT NULL,
         merchant_id text NOT NULL,
-        customer_id text NOT NULL,
-        customer_reference text NOT NULL,
+        version bigint NOT NULL,
         max_amount_cents bigint NOT NULL CHECK (max_amount_cents > 0),
         max_monthly_cents bigint,
-        currency text NOT NULL,
         methods jsonb NOT NULL,
+        expires_at timestamptz,
+        days_before_due bigint,
+        days_after_due bigint,
         consent_accepted_at timestamptz NOT NULL,
         consent_evidence text NOT NULL,
-        traceparent text NOT NULL,
         created_at timestamptz NOT NULL,
-        state text NOT NULL,
-        revoked_at timestamptz,
-        revoke_at timestamptz
+        PRIMARY KEY (mandate_id, version)
     );
+    CALL append_only('mandate_versions');
+
+    CREATE TABLE mandates (
+        LIKE mandate_versions INCLUDING CONSTRAINTS,
+        customer_id text NOT NULL,
+        customer_reference text NOT NULL,
+        external_id text,
+        request_digest bytea NOT NULL,
+        provider_reference text NOT NULL,
+        provider_customer_reference text NOT NULL,
+        currency text NOT NULL,
+        traceparent text NOT NULL,
+        state text NOT NULL,
+        awaits_approval boolean NOT NULL,
+        starts_at timestamptz,
+        revoked_at timestamptz,
+        turn_at timestamptz
+    );
+    ALTER TABLE mandates RENAME mandate_id TO id;
+    ALTER TABLE mandates ADD PRIMARY KEY (id);
     CREATE INDEX ON mandates (customer_id);
     CREATE INDEX ON mandates (merchant_id, id);
-    CREATE INDEX ON mandates (revoke_at) WHERE revoke_at IS NOT NULL;
+    CREATE UNIQUE INDEX ON mandates (external_id, merchant_id) WHERE external_id IS NOT NULL;
+    CREATE INDEX ON mandates (turn_at) WHERE turn_at IS NOT NULL;
+    CREATE INDEX ON mandates (merchant_id, turn_at) WHERE turn_at IS NOT NULL;
     -- A payer can dispute a debit for seven years, and the consent is the answer.
     CREATE TRIGGER consent_is_kept BEFORE DELETE OR TRUNCATE ON mandates
         EXECUTE FUNCTION refuse_change();
+    -- New consent comes only with a new version, and the old one stays in the history.
     CREATE TRIGGER consent_is_fixed BEFORE UPDATE ON mandates FOR EACH ROW
-        WHEN ((OLD.consent_accepted_at, OLD.consent_evidence)
+        WHEN (NEW.version <= OLD.version AND (OLD.consent_accepted_at, OLD.consent_evidence)
             != (NEW.consent_accepted_at, NEW.consent_evidence))
         EXECUTE FUNCTION refuse_change();
+
+    CREATE TABLE policies (
+        merchant_id text NOT NULL,
+        version text NOT NULL,
+        card_tries bigint NOT NULL,
+        payto_tries bigint NOT NULL,
+        becs_tries bigint NOT NULL,
+        wait_hours bigint NOT NULL,
+        use_backups boolean NOT NULL,
+        card_declines_per_day bigint NOT NULL,
+        card_declines_per_30_days bigint NOT NULL,
+        PRIMARY KEY (merchant_id, version)
+    );
+    CALL append_only('policies');
 
     CREATE TABLE attempts (
         LIKE payment_shape INCLUDING ALL,
         external_id text NOT NULL,
         lease_number bigint NOT NULL,
         mandate_id text NOT NULL,
+        mandate_version bigint NOT NULL,
         purpose text NOT NULL,
         policy_version text NOT NULL,
+        round bigint NOT NULL,
+        pay_now boolean NOT NULL,
+        cover_cents bigint NOT NULL,
         collected_before_cents bigint NOT NULL,
         expires_at timestamptz NOT NULL,
+        window_ends_at timestamptz,
         owed_cents bigint NOT NULL,
         period_ends_at timestamptz,
         counts_against_card boolean NOT NULL,
+        advised_until timestamptz,
         accepted boolean NOT NULL,
         ended_at timestamptz,
         taken_rank bigint NOT NULL,
@@ -57,7 +98,7 @@ def upgrade() -> None:
     CREATE UNIQUE INDEX one_live_attempt_per_bill ON attempts (subject_id)
         WHERE status IN ('CREATED', 'SUBMITTED', 'UNKNOWN', 'PENDING');
     CREATE INDEX ON attempts (destination, created_at) WHERE counts_against_card;
-    CREATE INDEX ON attempts (mandate_id, period_ends_at) WHERE period_ends_at IS NOT NULL;
+    CREATE INDEX ON attempts (mandate_id, expires_at);
 
     CREATE TABLE decisions (
         id bigint GENERATED ALWAYS AS IDENTITY,

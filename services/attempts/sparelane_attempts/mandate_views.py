@@ -1,0 +1,84 @@
+"""Mandates as callers see them, and which one covers a bill."""
+
+from collections import defaultdict
+
+from sparelane.attempts.v1 import mandates_pb2 as pb
+from sparelane.ids import customer_id
+from sparelane.messages import to_message
+from sparelane.runtime.database import Tx
+from sparelane.runtime.reads import get, page
+from sparelane.runtime.tables import Condition, any_of
+from sparelane_attempts import policies, store
+from sparelane_attempts.mandate import Mandate, Terms, find_cover
+from sparelane_attempts.store import MANDATES, VERSIONS
+
+
+def _methods(terms: Terms) -> list[pb.Mandate.Method]:
+    return [pb.Mandate.Method(rail=each.rail, masked=each.masked) for each in terms.methods]
+
+
+def _consent(terms: Terms) -> pb.Consent:
+    return pb.Consent(accepted_at=terms.consent_accepted_at, evidence=terms.consent_evidence)
+
+
+def mandate_message(mandate: Mandate) -> pb.Mandate:
+    return to_message(pb.Mandate, mandate, methods=_methods(mandate), consent=_consent(mandate))
+
+
+def event_data(mandate: Mandate) -> pb.Mandate:
+    return to_message(pb.Mandate, mandate, methods=_methods(mandate), customer_reference="")
+
+
+async def get_mandate(tx: Tx, request: pb.GetMandateRequest) -> pb.Mandate:
+    return mandate_message(await get(tx, MANDATES, "mandate", request.id, request.merchant_id))
+
+
+async def list_mandates(tx: Tx, request: pb.ListMandatesRequest) -> pb.ListMandatesResponse:
+    def of_customer(reference: str) -> Condition:
+        if request.merchant_id:
+            return MANDATES.c.customer_id == customer_id(request.merchant_id, reference)
+        return MANDATES.c.customer_reference == reference
+
+    mandates, cursor = await page(tx, MANDATES, request, customer_reference=of_customer)
+    return pb.ListMandatesResponse(data=map(mandate_message, mandates), next_cursor=cursor)
+
+
+async def list_versions(
+    tx: Tx, request: pb.ListMandateVersionsRequest
+) -> pb.ListMandateVersionsResponse:
+    await get(tx, MANDATES, "mandate", request.mandate_id, request.merchant_id)
+    versions, cursor = await page(tx, VERSIONS, request)
+    data = [
+        to_message(pb.MandateVersion, each, methods=_methods(each), consent=_consent(each))
+        for each in versions
+    ]
+    return pb.ListMandateVersionsResponse(data=data, next_cursor=cursor)
+
+
+async def check_mandates(tx: Tx, request: pb.CheckMandatesRequest) -> pb.CheckMandatesResponse:
+    customers = {bill.customer_id for bill in request.bills}
+    mandates = await MANDATES.select(tx, any_of(MANDATES.c.customer_id, customers))
+    blocked = await store.blocked_methods(tx, mandates)
+    policy_of = await policies.in_force(tx, (mandate.merchant_id for mandate in mandates))
+    by_customer = defaultdict(list)
+    for mandate in mandates:
+        by_customer[mandate.customer_id].append(mandate)
+
+    def cover(bill: pb.CheckMandatesRequest.Bill) -> pb.Cover:
+        candidates = [m for m in by_customer[bill.customer_id] if bill.mandate_id in ("", m.id)]
+        if not candidates:
+            return pb.Cover(reason="UNKNOWN_MANDATE" if bill.mandate_id else "NO_MANDATE")
+        backups = policy_of[candidates[0].merchant_id].use_backups
+        found = find_cover(candidates, bill.amount_cents, blocked, backups=backups, now=tx.now)
+        if isinstance(found, str):
+            return pb.Cover(reason=found)
+        method = found.usable_methods(blocked, backups=backups)[0]
+        return pb.Cover(
+            mandate_id=found.id,
+            rail=method.rail,
+            masked=method.masked,
+            days_before_due=found.days_before_due,
+            days_after_due=found.days_after_due,
+        )
+
+    return pb.CheckMandatesResponse(covers=map(cover, request.bills))
