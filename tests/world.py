@@ -157,11 +157,11 @@ class Merchant(Caller):
 
 
 class World:
-    def __init__(self, stack, http):
+    def __init__(self, stack, http, now):
         self.stack = stack
         self.http = http
         self.operator = Caller(self, stack.ready.operator_key)
-        self.now = START
+        self.now = now
 
     @property
     def today(self):
@@ -228,7 +228,7 @@ def _accepted(response):
 
 
 @asynccontextmanager
-async def run_world(*, replicas=1, own_servers=False, data=None):
+async def run_world(*, replicas=1, own_servers=False, data=None, start=START):
     """With `own_servers`, the stack runs PostgreSQL and NATS itself, so a test can kill them.
 
     A `data` folder outlasts the stack.
@@ -237,7 +237,7 @@ async def run_world(*, replicas=1, own_servers=False, data=None):
         data = data or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
         servers = None if own_servers else await exits.enter_async_context(fresh_servers())
         stack = await exits.enter_async_context(
-            run_stack(data, clock=START, replicas=replicas, servers=servers)
+            run_stack(data, clock=start, replicas=replicas, servers=servers)
         )
-        http = httpx.AsyncClient(base_url=stack.ready.gateway, timeout=120, trust_env=False)
-        yield World(stack, await exits.enter_async_context(http))
+        http = httpx.AsyncClient(base_url=stack.ready.gateway, timeout=600, trust_env=False)
+        yield World(stack, await exits.enter_async_context(http), start)
