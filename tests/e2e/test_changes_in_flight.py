@@ -186,10 +186,7 @@ async def test_a_higher_amount_after_collection_takes_only_the_rest_after_a_noti
     await merchant.amend(bill, amount_cents=12_500)
     await world.advance(hours=23)
     assert await world.charges(bill) == [CHARGE]
-    assert pick(await merchant.of(bill, "notices"), "kind", "amount_cents")[-1] == (
-        "CHANGED",
-        2_500,
-    )
+    assert pick(await merchant.of(bill, "notices"), "amount_cents") == [10_000, 10_000, 2_500]
     await world.advance(hours=1)
 
     assert await world.charges(bill) == [CHARGE, ("succeeded", 2_500)]

@@ -1,6 +1,7 @@
 """The retry table, the ceilings and the provider's outages."""
 
 import json
+from collections import Counter
 from datetime import datetime, timedelta
 
 from world import pick
@@ -80,7 +81,8 @@ async def test_each_rail_stops_at_its_own_limit_however_long_the_window(world, m
         for rail, bill in bills.items():
             bills[rail] = await merchant.amend(bill, due_date=world.day(3))
 
-    assert {rail: len(await world.charges(bill)) for rail, bill in bills.items()} == limits
+    charges = await world.books("charges", merchant_id=merchant.id)
+    assert Counter(each["rail"] for each in charges if each["status"] == "declined") == limits
     assert pick(await merchant.list("/v1/bills"), "state") == ["FAILED"] * 3
 
 
