@@ -58,6 +58,8 @@ def parse_time(text: str, zone: tzinfo, *, end_of_day: bool = False) -> datetime
     day = parse_date(day_text)
     if not 1971 <= day.year <= 2098:
         raise ValueError("is outside the years 1971 to 2098; correct it")
+    if day.year > 2070 and str(day.year) not in text:
+        raise ValueError("could be in either century; write the year in full")
     if not clock:
         return datetime.combine(day + timedelta(days=end_of_day), time(), zone)
     hour = int(clock["hour"])

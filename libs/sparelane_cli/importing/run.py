@@ -15,6 +15,7 @@ from sparelane_cli.progress import count
 from sparelane_cli.rest import Api, Refused, connect
 from sparelane_cli.stack.ready import read_ready
 from sparelane_cli.stack.signals import run_interruptibly
+from sparelane_cli.text import print_json
 
 
 def run_import(
@@ -51,7 +52,10 @@ def run_import(
 
     imported = run_interruptibly(run())
     imported.dry_run = dry_run
-    print(msgspec.json.encode(imported).decode() if as_json else describe(imported))
+    if as_json:
+        print_json(msgspec.to_builtins(imported))
+    else:
+        print(describe(imported))
     if imported.rejected:
         raise Failure(f"Rejected {count(imported.rejected, 'row')}.")
 
