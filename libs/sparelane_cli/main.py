@@ -208,6 +208,23 @@ def webhooks(
         raise Failure("The audit found violations.")
 
 
+@bench.command()
+def imports(
+    rows: Annotated[int, typer.Option(metavar="N", min=1, help="Rows in each file.")] = 10_000,
+    as_json: AsJson = False,
+) -> None:
+    """Time each import, with its memory, and paging through each list."""
+    import msgspec
+
+    from sparelane_cli.bench.imports import bench_imports, describe
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    result = run_interruptibly(bench_imports(rows))
+    print(msgspec.json.encode(result).decode() if as_json else describe(result))
+    if result.violations:
+        raise Failure("The audit found violations.")
+
+
 @contextmanager
 def _explaining_settings() -> Iterator[None]:
     """Names the variables at fault. Pydantic's own message would print their values."""
