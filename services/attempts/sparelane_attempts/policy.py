@@ -159,6 +159,10 @@ def choose_method(
         return Decision("STOP", "NO_USABLE_METHOD")
     if grant.pay_now:
         usable.sort(key=lambda method: _last_declined_at(method, earlier))
+        sent = [attempt for attempt in earlier if attempt.submitted_at]
+        if sent and sent[-1].decline == "authentication" and sent[-1].saved_method in usable:
+            # The payer was asked to authenticate this card, not to pay with another.
+            usable = [sent[-1].saved_method]
 
     options = []
     for method in usable:
