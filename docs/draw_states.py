@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sparelane.provider.evidence import RULES
+from sparelane_attempts.mandate import MOVES as MANDATE_MOVES
 from sparelane_attempts.states import ARRIVALS as ATTEMPTS
 from sparelane_bills.states import MOVES as BILL_MOVES
 from sparelane_ledger.collection import MOVES as COLLECTION_MOVES
@@ -25,6 +26,7 @@ def diagram(moves: Iterable[tuple[str, str, str]]) -> str:
 def page() -> str:
     bills = diagram((state, why, move.target) for (state, why), move in BILL_MOVES.items())
     money = diagram((state, why, move.target) for (state, why), move in COLLECTION_MOVES.items())
+    mandates = diagram((state, why, move.target) for (state, why), move in MANDATE_MOVES.items())
     payments = diagram(
         (status, said, rule.path[0])
         for (status, said), rule in RULES.items()
@@ -45,6 +47,10 @@ leave a state unchanged are not drawn.
 COLLECTING means that a lease is out. COLLECTED says nothing of the payout.
 
 {bills}
+
+## Mandate
+
+{mandates}
 
 ## Payment
 

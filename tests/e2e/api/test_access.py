@@ -16,6 +16,7 @@ from sparelane_cli.stack.keys import load_keys
 
 # The same for every merchant.
 SHARED = {"ListBankingDays"}
+MANDATE_VERBS = ("UpdateMandate", "ActivateMandate", "SuspendMandate", "ResumeMandate")
 MERCHANTS_RPCS = [r for r in RPCS if MERCHANT in r.roles and r.descriptor.name not in SHARED]
 MERCHANTS_ROUTES = [route for route in ROUTES if route[0] in MERCHANTS_RPCS]
 
@@ -65,6 +66,13 @@ async def request_about(owner, rpc, **more):
         return {items: [await request_about(owner, single, **more)]}
     if rpc.descriptor.containing_service.name == "WebhookService":
         return more | await webhook_request(owner, rpc)
+    if rpc.descriptor.name in MANDATE_VERBS:
+        terms = {"pending": rpc.descriptor.name == "ActivateMandate"}
+        mandate = await owner.mandate(await owner.customer(), "ok", **terms)
+        if rpc.descriptor.name == "ResumeMandate":
+            await owner.post(f"/v1/mandates/{mandate['id']}/suspend")
+        lower = {"max_amount_cents": 1} if rpc.descriptor.name == "UpdateMandate" else {}
+        return more | {"id": mandate["id"]} | lower
     # One that every command can act on: it is overdue, and partly paid elsewhere.
     customer, world = owner.paid["customer_reference"], owner.world
     spare = await owner.post("/v1/bills", **owner.terms(customer, due_date=world.day(-1)))
@@ -98,6 +106,8 @@ async def request_about(owner, rpc, **more):
         "RevokeMandate": {"id": spare["mandate_id"], "effective_at": "2099-01-01T00:00:00Z"},
         "GetMandate": {"id": spare["mandate_id"]},
         "ListMandates": {},
+        "ListMandateVersions": {"mandate_id": spare["mandate_id"]},
+        "ListRetryPolicies": {},
         "ListAttempts": of_paid,
         "ListDecisions": of_paid,
         "GetBalance": {},
