@@ -5,28 +5,43 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import BACKUP, CARD, NOW, attempt, mandate
 
+from sparelane.defaults import default_settings
 from sparelane_attempts.attempt import excess_cents
 from sparelane_attempts.mandate import Method, find_cover
+from sparelane_attempts.networks import advise
 from sparelane_attempts.policy import (
     OBJECTIONS,
-    POLICY,
+    Cards,
     Facts,
     choose_method,
     decide_retry,
     object_to_send,
+    policy_from,
 )
+from sparelane_attempts.wording import BECAUSE, explain_decision
 
 HOUR, DAY, SECOND = timedelta(hours=1), timedelta(days=1), timedelta(seconds=1)
 DEBIT = Method(rail="becs", token="account")
 
 
-def facts(*methods, blocked=(), card_tries=(), **terms):
+GRANT = attempt().grant
+PAY_NOW = GRANT._replace(round=2, pay_now=True)
+
+
+def policy(**settings):
+    retries = default_settings().retries
+    retries.MergeFrom(type(retries)(**settings))
+    return policy_from("mer_1", retries)
+
+
+def facts(*methods, blocked=(), card_tries=(), advised_until=None, settings=None, **terms):
     blocked = {("mer_1", method) for method in blocked}
-    return Facts(mandate(*methods, **terms), blocked, {CARD.token: list(card_tries)})
+    cards = Cards({CARD.token: list(card_tries)}, {CARD.token: advised_until})
+    return Facts(mandate(*methods, **terms), policy(**settings or {}), blocked, cards)
 
 
-def declined(method=CARD, ago=timedelta(0), decline="soft"):
-    return attempt(method=method, status="DECLINED", decline=decline, ended_at=NOW - ago)
+def declined(method=CARD, ago=timedelta(0), decline="soft", **more):
+    return attempt(method=method, status="DECLINED", decline=decline, ended_at=NOW - ago, **more)
 
 
 @pytest.mark.parametrize(
@@ -70,16 +85,102 @@ def declined(method=CARD, ago=timedelta(0), decline="soft"):
             ("WAIT", "CARD_NETWORK_LIMIT", NOW + 28 * DAY, CARD),
         ),
         (facts(card_tries=[NOW] * 10), [], ("CHARGE", "BACKUP_METHOD", NOW, BACKUP)),
+        (facts(CARD, advised_until=NOW), [], ("CHARGE", "PRIMARY_METHOD", NOW, CARD)),
+        (
+            facts(CARD, advised_until=NOW + DAY),
+            [],
+            ("WAIT", "CARD_NETWORK_ADVICE", NOW + DAY, CARD),
+        ),
+        (facts(DEBIT), [declined(DEBIT, DAY, "final")], ("STOP", "NOT_RETRYABLE", None, None)),
+        (
+            facts(DEBIT, CARD),
+            [declined(DEBIT, DAY, "final")],
+            ("CHARGE", "BACKUP_METHOD", NOW, CARD),
+        ),
+        # An earlier round counts for nothing.
+        (
+            facts(),
+            [declined(decline="authentication", round=0)] * 8,
+            ("CHARGE", "PRIMARY_METHOD", NOW, CARD),
+        ),
+        (facts(settings={"use_backups": False}), [declined()], ("WAIT", "RETRY", NOW + DAY, CARD)),
+        (
+            facts(CARD, settings={"wait_hours": 1}),
+            [declined()],
+            ("WAIT", "RETRY", NOW + HOUR, CARD),
+        ),
+        (
+            facts(CARD, settings={"card_tries": 1}),
+            [declined()],
+            ("STOP", "RETRIES_SPENT", None, None),
+        ),
     ],
 )
 def test_choice_of_method(known, earlier, expected):
-    assert choose_method(POLICY, known, earlier, now=NOW) == expected
+    assert choose_method(GRANT, known, earlier, now=NOW) == expected
+    assert explain_decision(*expected[:2])
 
 
+@pytest.mark.parametrize(
+    ("known", "earlier", "expected"),
+    [
+        (facts(), [], ("CHARGE", "PAY_NOW", NOW, CARD)),
+        (facts(), [declined()], ("CHARGE", "PAY_NOW", NOW, BACKUP)),
+        (facts(), [declined(ago=HOUR), declined(BACKUP)], ("CHARGE", "PAY_NOW", NOW, CARD)),
+        (facts(blocked=[BACKUP]), [declined()] * 8, ("CHARGE", "PAY_NOW", NOW, CARD)),
+        (facts(card_tries=[NOW] * 10), [declined(BACKUP)], ("CHARGE", "PAY_NOW", NOW, BACKUP)),
+        (facts(CARD, card_tries=[NOW] * 10), [], ("STOP", "CARD_NETWORK_LIMIT", None, CARD)),
+        (facts(CARD, advised_until=NOW + HOUR), [], ("STOP", "CARD_NETWORK_ADVICE", None, CARD)),
+    ],
+)
+def test_a_pay_now_goes_at_once_or_not_at_all(known, earlier, expected):
+    assert choose_method(PAY_NOW, known, earlier, now=NOW) == expected
+
+
+@pytest.mark.parametrize("end", ["expires_at", "window_ends_at"])
 @pytest.mark.parametrize(("left", "action"), [(DAY, "STOP"), (DAY + SECOND, "RETRY")])
-def test_a_retry_must_fall_inside_the_window(left, action):
-    decision = decide_retry(POLICY, facts(CARD), [declined()], expires_at=NOW + left, now=NOW)
-    assert decision.action == action
+def test_a_retry_must_fall_inside_the_window(end, left, action):
+    grant = GRANT._replace(**{end: NOW + left})
+    assert decide_retry(grant, facts(CARD), [declined()], now=NOW).action == action
+
+
+def test_a_policys_version_follows_from_its_content():
+    assert policy().version == policy(wait_hours=24).version == "default-1"
+    others = [policy(wait_hours=1), policy(wait_hours=1), policy(card_tries=1)]
+    assert len({each.version for each in [policy(), *others]}) == 3
+
+
+@pytest.mark.parametrize(
+    ("codes", "expected"),
+    [
+        ({"network": "visa", "network_code": "R1"}, ("hard", None, "")),
+        ({"network": "visa", "network_code": "51"}, None),
+        ({"network": "visa", "network_code": "1A"}, ("authentication", None, "")),
+        # Each network has its own meaning for a number.
+        ({"network": "visa", "network_code": "03"}, None),
+        ({"network": "mastercard", "network_code": "04"}, None),
+        *[
+            ({"network": "mastercard", "advice_code": c}, ("hard", None, ""))
+            for c in ("01", "03", "21")
+        ],
+        ({"network": "mastercard", "advice_code": "02"}, ("soft", 3 * DAY, "")),
+        ({"network": "mastercard", "advice_code": "24"}, ("soft", HOUR, "")),
+        ({"network": "mastercard", "advice_code": "30", "decline": "hard"}, ("hard", 10 * DAY, "")),
+        *[({"method": DEBIT, "return_code": code}, ("hard", None, "")) for code in "123459"],
+        ({"method": DEBIT, "return_code": "06"}, ("soft", None, "")),
+        ({"method": DEBIT, "return_code": "7"}, ("final", None, "")),
+        (
+            {"method": DEBIT, "return_code": "8", "decline": "hard"},
+            ("final", None, "DEBIT_USER_INVALID"),
+        ),
+    ],
+)
+def test_what_the_native_codes_advise(codes, expected):
+    assert advise(declined(**codes)) == expected
+
+
+def test_every_objection_has_its_wording():
+    assert OBJECTIONS.keys() <= BECAUSE.keys()
 
 
 @pytest.mark.parametrize(
@@ -105,13 +206,19 @@ def test_a_retry_must_fall_inside_the_window(left, action):
             "EARLIER_ATTEMPT_UNRESOLVED",
         ),
         ({}, facts(), [attempt(status="RETURNED")], "EARLIER_PAYMENT_REVERSED"),
-        # The ceiling is on the bill, however many charges it takes.
-        (
-            {"collected_before_cents": 10_000},
-            facts(max_amount_cents=19_999),
-            [attempt(status="SUCCEEDED")],
-            "ABOVE_MANDATE_LIMIT",
-        ),
+        ({"round": 2}, facts(), [attempt(status="RETURNED")], ""),
+        ({"round": 2}, facts(), [attempt(status="PENDING")], "EARLIER_ATTEMPT_UNRESOLVED"),
+        ({"cover_cents": 20_000}, facts(max_amount_cents=19_999), [], "ABOVE_MANDATE_LIMIT"),
+        ({"window_ends_at": NOW}, facts(), [], "OUTSIDE_MANDATE_WINDOW"),
+        ({"window_ends_at": NOW + SECOND}, facts(), [], ""),
+        ({}, facts(version=2), [], "MANDATE_CHANGED"),
+        ({}, facts(state="SUSPENDED"), [], "MANDATE_SUSPENDED"),
+        # The timer has yet to move each of these.
+        ({}, facts(expires_at=NOW), [], "MANDATE_EXPIRED"),
+        ({}, facts(expires_at=NOW + SECOND), [], ""),
+        ({}, facts(state="PENDING", starts_at=NOW), [], ""),
+        ({}, facts(state="PENDING", starts_at=NOW + SECOND), [], "MANDATE_PENDING"),
+        ({}, facts(state="PENDING", awaits_approval=True), [], "MANDATE_PENDING"),
     ],
 )
 def test_the_last_check_before_a_send(changes, known, others, reason):
@@ -121,10 +228,10 @@ def test_the_last_check_before_a_send(changes, known, others, reason):
 
 def test_the_newest_mandate_that_covers_a_bill_is_used():
     old, small = mandate(id="man_1"), mandate(id="man_2", max_amount_cents=100)
-    assert find_cover([old, small], 100, set(), now=NOW) == small
-    assert find_cover([old, small], 101, set(), now=NOW) == old
-    assert find_cover([small], 101, set(), now=NOW) == "ABOVE_MANDATE_LIMIT"
-    assert find_cover([], 101, set(), now=NOW) == "NO_MANDATE"
+    assert find_cover([old, small], 100, set(), backups=True, now=NOW) == small
+    assert find_cover([old, small], 101, set(), backups=True, now=NOW) == old
+    assert find_cover([small], 101, set(), backups=True, now=NOW) == "ABOVE_MANDATE_LIMIT"
+    assert find_cover([], 101, set(), backups=True, now=NOW) == "NO_MANDATE"
 
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=4), st.integers(0, 1500), st.data())

@@ -88,6 +88,28 @@ async def test_a_send_that_a_dead_replica_claimed_is_unknown_and_is_not_sent_aga
     assert ((await stored(service)).status, provider.calls) == ("UNKNOWN", [])
 
 
+async def test_a_payment_waits_for_the_rate_limit_before_it_is_submitted(lab, service, monkeypatch):
+    # One call is allowed, and the next only after this test has ended.
+    monkeypatch.setenv("SPARELANE_PROVIDER_RATE_LIMIT", "0.0001")
+    queued = [
+        attempt(n, subject_id=f"bill_{n}", status="CREATED", submitted_at=None) for n in (1, 2)
+    ]
+
+    async def queue(tx):
+        await MANDATES.insert(tx, [mandate()])
+        async with CHARGES.desk(tx, []) as desk:
+            for payment in queued:
+                desk.put(payment)
+                desk.request(payment, "send")
+
+    await service.database.transact(queue)
+    serve_payments(service, CHARGES, provider := Provider(send="succeeded"))
+    async with lab.running(service):
+        await until(lambda: provider.calls)
+    statuses = await lab.query(service, "SELECT status FROM attempts ORDER BY 1")
+    assert (len(provider.calls), statuses) == (1, [("CREATED",), ("SUCCEEDED",)])
+
+
 async def test_a_webhook_that_matches_nothing_yet_is_kept_and_matched_again(lab, service):
     await store(service, sent := attempt())
     early = {

@@ -22,7 +22,7 @@ from sparelane_attempts.store import MANDATES, VERSIONS, Version
 Checked = Command[pb.CreateMandateRequest] | Refusal
 Result = pb.MandateResults.Result
 
-_VERSIONED: Final = [name for name in VERSIONS.c.keys() if name in MANDATES.c]  # noqa: SIM118
+_VERSIONED: Final = [column.name for column in VERSIONS.c if column.name in MANDATES.c]
 
 
 async def find_customers(
@@ -122,7 +122,7 @@ async def turn_mandates(tx: Tx, due: list[Mandate]) -> None:
 
 async def _keep_versions(tx: Tx, mandates: Iterable[Mandate]) -> None:
     def version(mandate: Mandate) -> Version:
-        fields = fields_of(mandate) | {"created_at": tx.now}
+        fields: dict[str, Any] = fields_of(mandate) | {"created_at": tx.now}
         return Version(mandate_id=mandate.id, **{name: fields[name] for name in _VERSIONED})
 
     await VERSIONS.insert(tx, list(map(version, mandates)))

@@ -63,7 +63,7 @@ SELECT id, (
     SELECT coalesce(sum(amount_cents), 0) FROM attempts
     WHERE mandate_id = given.id AND expires_at > since
         AND coalesce(submitted_at, created_at) >= since AND status != ALL($3::text[])
-) FROM unnest($1::text[], $2::timestamptz[]) given(id, since)
+) AS cents FROM unnest($1::text[], $2::timestamptz[]) given(id, since)
 """
 
 
@@ -94,4 +94,4 @@ async def spent_cents(tx: Tx, since: Mapping[str, datetime]) -> Counter[str]:
     if not since:
         return Counter()
     rows = await tx.db.exec_driver_sql(_SPENT, (list(since), list(since.values()), list(REFUSED)))
-    return Counter({mandate_id: int(cents) for mandate_id, cents in rows})
+    return Counter({row.id: int(row.cents) for row in rows})
