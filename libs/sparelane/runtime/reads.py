@@ -57,7 +57,7 @@ async def page(
             where.append(table.c[field.name] == value)
     if request.cursor:
         try:
-            kind = _SERIAL if key.type.python_type is int else str
+            kind = _SERIAL if key.type.python_type is int else key.type.python_type
             where.append(key > msgspec.convert(request.cursor, kind, strict=False))
         except msgspec.ValidationError:
             raise _bad_cursor() from None

@@ -1,10 +1,13 @@
 """Merchants' settings and the calendar. The other services follow them by event."""
 
+import sqlalchemy as sa
+
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.gateway.v1 import gateway_pb2 as pb
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import DAYS, settings_of, store_days, store_settings
+from sparelane.runtime.reads import page
 from sparelane.runtime.writes import Command
 
 
@@ -58,7 +61,6 @@ async def set_banking_days(
 async def list_banking_days(
     tx: Tx, request: pb.ListBankingDaysRequest
 ) -> pb.ListBankingDaysResponse:
-    days = await DAYS.select(tx)
-    return pb.ListBankingDaysResponse(
-        data=[pb.BankingDay(date=str(d.day), open=d.open) for d in days]
-    )
+    days, cursor = await page(tx, DAYS, request, merchant_id=lambda _: sa.true())
+    data = [pb.BankingDay(date=str(each.day), open=each.open) for each in days]
+    return pb.ListBankingDaysResponse(data=data, next_cursor=cursor)
