@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from sparelane_cli.bench.commands import bench
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
 from sparelane_cli.options import AsJson, Data
@@ -24,6 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(import_commands)
+app.add_typer(bench, name="bench")
 
 Service = Annotated[ServiceName, typer.Argument(help="The service.")]
 
@@ -166,63 +168,6 @@ def trace(
     from sparelane_cli.trace import print_trace, read_trace
 
     print_trace(run_interruptibly(read_trace(read_ready(data), reference)), as_json=as_json)
-
-
-bench = typer.Typer(help="Measure speed on a private stack.", no_args_is_help=True)
-app.add_typer(bench, name="bench")
-
-
-@bench.command()
-def lifecycle(
-    bills: Annotated[int, typer.Option(metavar="N", min=1, help="How many bills.")] = 20_000,
-    as_json: AsJson = False,
-) -> None:
-    """Time bills from submission to reconciled payout, against a DBOS workflow."""
-    import msgspec
-
-    from sparelane_cli.bench.lifecycle import bench_lifecycle
-    from sparelane_cli.bench.result import describe
-    from sparelane_cli.stack.signals import run_interruptibly
-
-    result = run_interruptibly(bench_lifecycle(bills))
-    print(msgspec.json.encode(result).decode() if as_json else describe(result))
-    if result.violations:
-        raise Failure("The audit found violations.")
-
-
-@bench.command()
-def webhooks(
-    rows: Annotated[int, typer.Option(metavar="N", min=1, help="How many webhooks.")] = 20_000,
-    as_json: AsJson = False,
-) -> None:
-    """Time the webhook sender alone, on one endpoint's backlog."""
-    import msgspec
-
-    from sparelane_cli.bench.result import describe_webhooks
-    from sparelane_cli.bench.webhooks import bench_webhooks
-    from sparelane_cli.stack.signals import run_interruptibly
-
-    result = run_interruptibly(bench_webhooks(rows))
-    print(msgspec.json.encode(result).decode() if as_json else describe_webhooks(result))
-    if result.violations:
-        raise Failure("The audit found violations.")
-
-
-@bench.command()
-def imports(
-    rows: Annotated[int, typer.Option(metavar="N", min=1, help="Rows in each file.")] = 10_000,
-    as_json: AsJson = False,
-) -> None:
-    """Time each import, with its memory, and paging through each list."""
-    import msgspec
-
-    from sparelane_cli.bench.imports import bench_imports, describe
-    from sparelane_cli.stack.signals import run_interruptibly
-
-    result = run_interruptibly(bench_imports(rows))
-    print(msgspec.json.encode(result).decode() if as_json else describe(result))
-    if result.violations:
-        raise Failure("The audit found violations.")
 
 
 @contextmanager

@@ -74,3 +74,12 @@ async def test_a_missing_baseline_is_named_before_any_work(monkeypatch, capsys):
     with pytest.raises(Failure, match="`bench` extra"):
         await lifecycle.bench_lifecycle(10)
     assert capsys.readouterr().err == ""
+
+
+async def test_single_bills_are_timed_during_a_run():
+    ended = await sparelane("bench", "fairness", "--bills", "50", "--json")
+
+    assert ended.status == 0, ended.stderr
+    result = ended.json
+    assert (result["bills"], result["violations"]) == (50, 0)
+    assert 0 < result["median_seconds"] <= result["worst_seconds"]

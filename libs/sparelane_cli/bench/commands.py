@@ -1,0 +1,67 @@
+"""The `bench` commands. Each imports its own work, so that `--help` answers at once."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, Protocol, TypeVar
+
+import typer
+
+from sparelane_cli.errors import Failure
+from sparelane_cli.options import AsJson
+
+bench = typer.Typer(help="Measure speed on a private stack.", no_args_is_help=True)
+
+Size = Annotated[int, typer.Option(metavar="N", min=1, help="How many.")]
+
+
+class _Audited(Protocol):
+    violations: int
+
+
+Result = TypeVar("Result", bound=_Audited)
+
+
+def _report(
+    measure: Coroutine[Any, Any, Result], describe: Callable[[Result], str], as_json: bool
+) -> None:
+    import msgspec
+
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    result = run_interruptibly(measure)
+    print(msgspec.json.encode(result).decode() if as_json else describe(result))
+    if result.violations:
+        raise Failure("The audit found violations.")
+
+
+@bench.command()
+def lifecycle(bills: Size = 20_000, as_json: AsJson = False) -> None:
+    """Time bills from submission to reconciled payout, against a DBOS workflow."""
+    from sparelane_cli.bench.lifecycle import bench_lifecycle
+    from sparelane_cli.bench.result import describe
+
+    _report(bench_lifecycle(bills), describe, as_json)
+
+
+@bench.command()
+def webhooks(rows: Size = 20_000, as_json: AsJson = False) -> None:
+    """Time the webhook sender alone, on one endpoint's backlog."""
+    from sparelane_cli.bench.result import describe_webhooks
+    from sparelane_cli.bench.webhooks import bench_webhooks
+
+    _report(bench_webhooks(rows), describe_webhooks, as_json)
+
+
+@bench.command()
+def imports(rows: Size = 10_000, as_json: AsJson = False) -> None:
+    """Time each import, with its memory, and paging through each list."""
+    from sparelane_cli.bench.imports import bench_imports, describe
+
+    _report(bench_imports(rows), describe, as_json)
+
+
+@bench.command()
+def fairness(bills: Size = 100_000, as_json: AsJson = False) -> None:
+    """Time one merchant's single bills during another's bill run."""
+    from sparelane_cli.bench.fairness import bench_fairness, describe
+
+    _report(bench_fairness(bills), describe, as_json)

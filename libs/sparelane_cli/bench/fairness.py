@@ -1,0 +1,85 @@
+"""`bench fairness`: how long one merchant's single bill waits during another's bill run."""
+
+import asyncio
+import statistics
+import time
+from datetime import date
+from typing import Final
+
+import msgspec
+
+from sparelane.calendar import DAY
+from sparelane_cli.bench.lifecycle import DUE, START
+from sparelane_cli.progress import count, say
+from sparelane_cli.rehearsal import Payer, Rehearsal, rehearse
+from sparelane_cli.rest import Api, Json
+
+_SINGLES: Final = 100
+_POLL_SECONDS: Final = 0.05
+_BETWEEN_SINGLES_SECONDS: Final = 2
+
+
+class FairnessResult(msgspec.Struct, kw_only=True):
+    bills: int
+    run_seconds: float
+    singles: int
+    # From a single bill's pay-now until its charge has succeeded.
+    median_seconds: float
+    worst_seconds: float
+    violations: int
+
+
+async def bench_fairness(bills: int) -> FairnessResult:
+    async with rehearse(START) as rehearsal:
+        say(f"Submitting {count(bills, 'bill')} for one merchant, and a few for another")
+        await _add_merchant(rehearsal, "Large", bills, DUE)
+        small = await _add_merchant(rehearsal, "Small", _SINGLES, DUE + 30 * DAY)
+        singles = [bill async for bill in small.rows("/v1/bills")]
+        await rehearsal.advance(DUE - 3 * DAY)
+
+        say("Paying single bills while the run is charged")
+        started, waits = time.perf_counter(), []
+        run = asyncio.create_task(rehearsal.advance(DUE - 2 * DAY))
+        for single in singles:
+            waits.append(await _pay(small, single))
+            if (await asyncio.wait([run], timeout=_BETWEEN_SINGLES_SECONDS))[0]:
+                break
+        await run
+        run_seconds = time.perf_counter() - started
+        violations = await rehearsal.count_violations()
+    return FairnessResult(
+        bills=bills,
+        run_seconds=round(run_seconds, 1),
+        singles=len(waits),
+        median_seconds=round(statistics.median(waits), 2),
+        worst_seconds=round(max(waits), 2),
+        violations=violations,
+    )
+
+
+async def _add_merchant(rehearsal: Rehearsal, name: str, bills: int, due: date) -> Api:
+    payers = [Payer(f"Customer {n}", 1000, [("card", f"ok:{name}{n}")]) for n in range(bills)]
+    merchant = await rehearsal.add_merchant(name, payers)
+    terms = {"amount_cents": 1000, "due_date": due}
+    rows = (
+        {"external_id": p.reference, "customer_reference": p.reference, **terms} for p in payers
+    )
+    await merchant.create_all("bills", rows)
+    return merchant
+
+
+async def _pay(merchant: Api, bill: Json) -> float:
+    started, path = time.perf_counter(), f"/v1/bills/{bill['id']}"
+    await merchant.post(f"{path}/pay", {"version": 1, "amount_cents": bill["amount_cents"]})
+    while not (await merchant.get(f"{path}/attempts", state="SUCCEEDED"))["data"]:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+    return time.perf_counter() - started
+
+
+def describe(result: FairnessResult) -> str:
+    return (
+        f"A run of {result.bills:,} bills took {result.run_seconds} s.\n"
+        f"Meanwhile {count(result.singles, 'single bill')} took {result.median_seconds} s"
+        f" at the median, and {result.worst_seconds} s at worst.\n"
+        f"Violations: {result.violations}"
+    )
