@@ -62,7 +62,7 @@ TOKENS: Final[Mapping[str, Behaviour]] = {
     "reused_reference": Behaviour(misreports="reference"),
     "late_return": Behaviour(afterwards=Turn("returned", "payer_claim"), afterwards_days=20),
     "dispute": Behaviour(afterwards=Turn("charged_back", "fraudulent"), afterwards_days=20),
-    "late_stop": Behaviour(afterwards=Turn("returned", "payment_stopped"), afterwards_days=5),
+    "late_stop": Behaviour(afterwards=Turn("returned", "payment_stopped"), afterwards_days=20),
 }
 
 PAYOUTS: Final[Mapping[str, Behaviour]] = {

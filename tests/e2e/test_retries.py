@@ -124,22 +124,6 @@ async def test_an_outage_queues_behind_the_breaker_and_uses_no_retry(world, merc
     assert await world.charges(declining) == [("declined", 10_000)] * 3
 
 
-async def test_an_outage_past_the_cut_off_fails_the_bill_and_nothing_is_sent_late(world, merchant):
-    bill = await merchant.bill("insufficient_funds", due_date=world.day(4))
-    await world.advance(to=bill["collect_at"])
-    await world.advance(days=2, hours=23)
-
-    # The fourth try falls on the due date.
-    async with world.controlled(outage=True):
-        await world.advance(hours=17)
-        assert await merchant.state(bill) == "FAILED"
-    await world.advance(days=1)
-
-    assert await world.charges(bill) == [("declined", 10_000)] * 3
-    assert pick(await merchant.attempts(bill), "state") == ["DECLINED"] * 3 + ["FAILED"]
-    assert pick(await merchant.of(bill, "notices"), "kind") == ["UPCOMING", "COLLECTION_FAILED"]
-
-
 async def test_the_monthly_ceiling_holds_across_simultaneous_bills(world, merchant):
     # Unknown attempts keep their share of the ceiling.
     for token in "ok", "unknown_forever":
@@ -181,6 +165,22 @@ async def test_a_cards_declines_are_limited_across_bills_and_merchants(world, me
     assert await declines() == 15
     for each in merchant, other:
         assert set(pick(await each.list("/v1/bills"), "state")) == {"FAILED"}
+
+
+async def test_an_outage_past_the_cut_off_fails_the_bill_and_nothing_is_sent_late(world, merchant):
+    bill = await merchant.bill("insufficient_funds", due_date=world.day(4))
+    await world.advance(to=bill["collect_at"])
+    await world.advance(days=2, hours=23)
+
+    # The fourth try falls on the due date.
+    async with world.controlled(outage=True):
+        await world.advance(hours=17)
+        assert await merchant.state(bill) == "FAILED"
+    await world.advance(days=1)
+
+    assert await world.charges(bill) == [("declined", 10_000)] * 3
+    assert pick(await merchant.attempts(bill), "state") == ["DECLINED"] * 3 + ["FAILED"]
+    assert pick(await merchant.of(bill, "notices"), "kind") == ["UPCOMING", "COLLECTION_FAILED"]
 
 
 async def test_a_rate_limit_delays_charges_and_loses_none(world, merchant):

@@ -75,6 +75,7 @@ def endings(rail):
         "late_success": collected()._replace(cases={"LATE_SUCCESS"}),
         "wrong_amount ok": uncertain("succeeded", "MISMATCH"),
         "late_return ok": taken_back(RETURNED, "REVERSED", "PAYMENT_RETURNED"),
+        "late_stop ok": taken_back(RETURNED, "REVERSED", "PAYMENT_RETURNED"),
         "dispute ok": taken_back(CHARGED_BACK, "DISPUTED", "DISPUTE"),
     }
 

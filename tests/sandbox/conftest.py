@@ -113,7 +113,9 @@ async def running(tmp_path_factory):
     gateway, pids = Gateway(keys.webhook), {}
     async with AsyncExitStack() as exits:
         servers = await exits.enter_async_context(fresh_servers())
-        services = Services(exits, keys, nats_url=servers.nats_url, clock=START, replicas=1)
+        services = Services(
+            exits, keys, nats_url=servers.nats_url, smtp_url="", clock=START, replicas=1
+        )
         app = web.Application()
         app.router.add_post("/v1/webhooks/sandbox", gateway.receive)
         runner = web.AppRunner(app, access_log=None)
