@@ -21,6 +21,7 @@ from sparelane.runtime.consumer import frozen
 from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.service import Service
+from sparelane.runtime.session import is_abandoned
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.timers import SET_ASIDE, Due, sleep_seconds
 
@@ -198,11 +199,8 @@ class Dispatcher(Generic[P]):
     async def _give_up_abandoned(self) -> None:
         """A call whose replica has died may have reached the provider. It counts as unanswered."""
         c = CALLS.c
-        # Only the lock of a replica that has lost its session can be taken.
-        abandoned = sa.case(
-            (c.claimed_by == self._service.session.replica, ~any_of(c.id, self._in_flight)),
-            else_=sa.func.pg_try_advisory_xact_lock(c.claimed_by),
-        )
+        in_hand = any_of(c.id, self._in_flight)
+        abandoned = is_abandoned(c.claimed_by, self._service.session.replica, in_hand=in_hand)
         own_lane = (c.action == "send") if self._due is SENDS else (c.action != "send")
         where = (c.claimed_by.is_not(None), own_lane, abandoned)
         lost = partial(Observation, state="no_answer", source="provider_query", code="abandoned")

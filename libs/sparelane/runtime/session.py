@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Final
 
 import asyncpg
+import sqlalchemy as sa
 
 from sparelane.runtime.database import WAKE_CHANNEL
 from sparelane.runtime.faults import together
@@ -16,6 +17,15 @@ _LEADER_LOCK: Final = 1
 _HEARTBEAT_SECONDS: Final = 1
 # Without heartbeats PostgreSQL ends the session, so a frozen replica loses its locks.
 _SESSION: Final = {"idle_session_timeout": "15s"}
+
+
+def is_abandoned(
+    claimed_by: sa.ColumnElement[int], replica: int, *, in_hand: sa.ColumnElement[bool]
+) -> sa.ColumnElement[bool]:
+    """Whether a row's claim is one that `replica` has lost track of, or a dead replica's."""
+    # Only the lock of a replica that has lost its session can be taken.
+    rival_is_gone = sa.func.pg_try_advisory_xact_lock(claimed_by)
+    return sa.case((claimed_by == replica, ~in_hand), else_=rival_is_gone)
 
 
 class Session:

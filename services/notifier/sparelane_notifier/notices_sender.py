@@ -17,6 +17,7 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import log, wait
 from sparelane.runtime.merchants import settings_of
 from sparelane.runtime.service import Service
+from sparelane.runtime.session import is_abandoned
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.timers import Due, sleep_seconds
 from sparelane_notifier.mail import Person, build_mail, is_address
@@ -108,11 +109,7 @@ class Sender:
     async def _release_abandoned(self, tx: Tx) -> bool:
         """Puts back what a dead replica had claimed, and what this one left of its last batch."""
         c = QUEUE.c
-        abandoned = sa.case(
-            (c.claimed_by == self._service.session.replica, True),
-            # Only the lock of a replica that has lost its session can be taken.
-            else_=sa.func.pg_try_advisory_xact_lock(c.claimed_by),
-        )
+        abandoned = is_abandoned(c.claimed_by, self._service.session.replica, in_hand=sa.false())
         query = sa.select(QUEUE.sql).where(c.was_due_at.is_not(None), abandoned)
         rows = await QUEUE.fetch(tx, query.with_for_update(skip_locked=True, key_share=True))
         free = partial(replace, claimed_by=None, was_due_at=None)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sparelane.ids import rising_micros
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
+from sparelane.runtime.session import is_abandoned
 from sparelane.runtime.tables import Table, any_pair
 from sparelane.runtime.timers import Due
 from sparelane_notifier.webhooks.policy import Outcome
@@ -153,11 +154,8 @@ async def release(tx: Tx, keys: Collection[Key], replica: int) -> list[Queued]:
 async def release_abandoned(tx: Tx, replica: int, in_hand: Collection[Key]) -> list[Queued]:
     """Removes and gives the claimed rows that nobody is sending."""
     c = QUEUE.c
-    # Only the lock of a replica that has lost its session can be taken.
-    abandoned = sa.case(
-        (c.claimed_by == replica, ~any_pair(c.event_id, c.endpoint_id, in_hand)),
-        else_=sa.func.pg_try_advisory_xact_lock(c.claimed_by),
-    )
+    held = any_pair(c.event_id, c.endpoint_id, in_hand)
+    abandoned = is_abandoned(c.claimed_by, replica, in_hand=held)
     return await QUEUE.fetch(tx, sa.delete(QUEUE.sql).where(_CLAIMED, abandoned).returning(*c))
 
 
