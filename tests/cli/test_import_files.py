@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import openpyxl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sparelane_cli.errors import Failure
@@ -113,13 +113,26 @@ def test_total_that_disagrees_refuses_the_file(write, lines, expected, cause):
     ("amount", "cents"),
     [("0", 0), ("$ -", 0), ("-5", -500), ("($1234.50)", -123450), ("5.00 CR", -500), ("5-", -500)],
 )
-def test_zero_or_credit_is_skipped_and_leaves_an_earlier_bill(write, amount, cents):
+def test_zero_or_credit_is_skipped_and_names_the_bill_that_it_corrects(write, amount, cents):
     (skipped,) = read(write(HEADER, f"A,C,{amount},"), bill_form(amend=True))
     assert skipped.cents == cents
-    assert "An earlier bill 'A' still stands" in skipped.reason
+    assert skipped.corrects.body == {"external_id": "A"}
+
+
+def test_a_bill_may_name_its_mandate(write):
+    rows = read(write(f"{HEADER},mandate_id", "A,C,1,2027-03-25,man_1", "B,C,1,2027-03-25,"))
+    assert [row.body.get("mandate_id") for row in rows] == ["man_1", None]
+
+
+def test_last4_is_four_digits_and_gets_its_zeros_back(write):
+    rows = (f"C,1,card,ok,4/3/2021,Form,{last4}" for last4 in ("42", "4111111111114242"))
+    short, whole = read(write(f"{MANDATE},last4", *rows), MANDATES)
+    assert short.body["methods"] == [{"rail": "card", "token": "ok", "last4": "0042"}]
+    assert "is not the last four digits" in whole.reason
 
 
 @given(st.text("'=+-@\t\r\n a"))
+@example(" \r")
 def test_guard_is_safe_and_can_be_undone(cell):
     assert not guard(cell).lstrip(" ").startswith(TRIGGERS)
     assert unguard(guard(cell)) == cell

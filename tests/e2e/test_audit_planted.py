@@ -120,6 +120,11 @@ ALLOCATED_AGAIN = (
     " gross_cents, fee_cents, currency) SELECT '', kind, merchant_id, collection_id, bill_id,"
     " external_id, gross_cents, fee_cents, currency FROM allocations WHERE bill_id = '{paid}'",
 )
+SECOND_VERSION = (
+    "attempts",
+    "INSERT INTO mandate_versions SELECT (jsonb_populate_record(v, jsonb_build_object('version', 2"
+    "))).* FROM mandate_versions v WHERE mandate_id = '{paid_mandate}'",
+)
 A_DAY_ON = "+ interval '1 day'"
 
 # The promise, the code, what it is about, and the statements that break it.
@@ -142,6 +147,9 @@ PLANTS = [
     (1, "WRONG_METHOD", "paid_attempt", at_provider("paid_attempt", "token = 'ok:other'")),
     (1, "WRONG_METHOD", "paid_attempt", at_provider("paid_attempt", "rail = 'becs'")),
     (1, "AFTER_REVOCATION", "paid_attempt", mandate("paid_mandate", "revoked_at = created_at")),
+    (1, "AFTER_EXPIRY", "paid_attempt", mandate("paid_mandate", "expires_at = created_at")),
+    # The terms were replaced a week before the charge.
+    (1, "OUTDATED_TERMS", "paid_attempt", mandate("paid_mandate", "version = 2"), SECOND_VERSION),
     # Submitted in time, and sent again too late.
     (1, "AFTER_REVOCATION", "paid_attempt",
      mandate("paid_mandate", "revoked_at = created_at + interval '7 days 12 hours'"),

@@ -162,6 +162,44 @@ async def test_mandates_keep_their_consent_references_and_state(merchant, api, r
     assert await merchant.list("/v1/mandates") == before
 
 
+async def test_a_mandate_begins_in_its_rows_state_and_follows_later_files(
+    world, merchant, api, write
+):
+    customer = await merchant.customer()
+
+    async def states_after(*states):
+        file = write(
+            "customer_reference,max_amount,rail,token,consent_date,consent_evidence,state",
+            *(f"{customer},50,card,ok:{n},4/3/2021,Form,{state}" for n, state in enumerate(states)),
+        )
+        imported = await import_file(api, Mandates(), file)
+        return changes(imported), " ".join(pick(await merchant.list("/v1/mandates"), "state"))
+
+    first = await states_after("cancelled", "suspended", "pending", "pending", "pending")
+    assert first == ((5, 0, 0, 0), "REVOKED SUSPENDED PENDING PENDING PENDING")
+    await world.advance()
+    events = pick(await merchant.list("/v1/events"), "type")
+    assert [each for each in events if each.startswith("mandate.")] == ["mandate.created"] * 5
+
+    later = await states_after("active", "active", "active", "cancelled", "")
+    assert later == ((0, 2, 3, 0), "REVOKED SUSPENDED ACTIVE REVOKED PENDING")
+
+
+async def test_a_live_bill_corrected_to_nothing_is_rejected(world, merchant, api, run, write):
+    bill = await merchant.bill("ok", external_id="A")
+    header, rest = "external_id,amount,customer_reference,due_date", f"C,{world.day(10)}"
+    file = write(header, f"A,0,{rest}", f"B,-5,{rest}")
+
+    ended = await run("bills", file, "--amend")
+    assert (ended.status, ended.json["rejected"], ended.json["skipped"]) == (1, 1, 1)
+    assert f"cancel the bill ({bill['id']})" in file.with_suffix(".rejects.csv").read_text()
+
+    file = write(f"{header},version", f"A,0,{rest},1", f"A,5 CR,{rest},2")
+    assert [each.row for each in (await import_file(api, Bills(), file)).rejections] == [3]
+    await merchant.post(f"/v1/bills/{bill['id']}/cancel")
+    assert (await import_file(api, Bills(), file)).skipped == 2
+
+
 async def test_a_terminal_sees_progress_and_users_text_as_it_is(world, merchant, write):
     file = write("reference,name,email", "1,One,", "2,Two,[/bold]")
     ours, theirs = pty.openpty()

@@ -51,7 +51,9 @@ async def test_one_notice_and_one_attempt_fall_on_the_merchants_local_dates(worl
 
 
 async def test_a_notice_gives_amount_date_and_a_masked_method(world, merchant):
-    bill = await merchant.bill("ok:4111111111114242")
+    customer = await merchant.customer()
+    await merchant.mandate(customer, methods=[{"rail": "card", "token": "ok:a", "last4": "4242"}])
+    bill = await merchant.post("/v1/bills", **merchant.terms(customer))
     await world.advance()
 
     assert pick(await merchant.of(bill, "notices"), "amount_cents", "collect_date", "method") == [

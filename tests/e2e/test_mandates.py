@@ -102,6 +102,7 @@ async def test_wider_terms_need_new_consent_and_every_version_is_kept(world, mer
         await merchant.customer(), "ok:aaaa", "ok:bbbb", expires_at=in_days(world, 50), **limits
     )
     a, b, c = ({"rail": "card", "token": f"ok:{letter * 4}"} for letter in "abc")
+    b["last4"] = "0042"
     for wider in (
         *({name: value + 1} for name, value in limits.items()),
         *({"remove": [name]} for name in (*limits, "expires_at")),
@@ -122,7 +123,7 @@ async def test_wider_terms_need_new_consent_and_every_version_is_kept(world, mer
         (2, 0, 500, CONSENT),
         (3, 0, None, NEW_CONSENT),
     ]
-    assert [each["methods"][0]["masked"][-1] for each in versions] == ["a", "b", "b"]
+    assert [each["methods"][0]["masked"] for each in versions] == ["card", *["card ****0042"] * 2]
 
 
 async def test_a_later_ceiling_counts_the_month_so_far_and_the_window_holds(world, merchant):
@@ -157,3 +158,12 @@ async def test_a_queued_charge_is_not_sent_under_terms_that_have_changed(world, 
         "It was not sent because the mandate is suspended.",
         "It was not sent because the mandate's terms changed while this charge was queued.",
     ]
+
+
+async def test_cover_looks_ahead_to_the_charge(world, merchant):
+    lasting = await merchant.mandate(customer := await merchant.customer(), "ok")
+    await merchant.mandate(customer, "ok", expires_at=in_days(world, 1))
+    capped = await merchant.mandate(await merchant.customer(), "ok", max_monthly_cents=9_999)
+
+    assert (await bill_under(merchant, lasting))["mandate_id"] == lasting["id"]
+    assert (await bill_under(merchant, capped))["reason"] == "ABOVE_MONTHLY_LIMIT"

@@ -30,7 +30,7 @@ async def bill_for(merchant, who, token, *, rail="card", name="Test payer", **te
 async def test_each_payer_is_told_once_of_each_step(world, merchant):
     await merchant.post("/v1/settings", brand=BRAND)
     tokens = {
-        "paid": "ok:4242",
+        "paid": "ok",
         "raised": "ok",
         "planned": "ok",
         "uncovered": None,
@@ -65,7 +65,7 @@ async def test_each_payer_is_told_once_of_each_step(world, merchant):
     assert upcoming.sender == "Water Accounts <notices@sparelane.invalid>"
     assert upcoming.reply_to == BRAND["reply_to"]
     assert all(BRAND[key] in upcoming.html for key in ("logo_url", "colour", "contact", "footer"))
-    assert "collect $100.00 from your card ****4242 on 8 February 2027" in upcoming.text
+    assert "collect $100.00 from your card on 8 February 2027" in upcoming.text
     assert "collected $100.00 in total" in receipt.text
     assert "now collect $123.45" in mail["raised"][1].text
     assert "$40.00 due 11 February 2027\n  $60.00 due 21 February 2027" in mail["planned"][1].text

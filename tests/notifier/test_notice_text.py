@@ -12,6 +12,7 @@ from samples import NOW
 
 from sparelane.bills.v1.bills_pb2 import Bill, Notice
 from sparelane.gateway.v1.gateway_pb2 import MerchantSettings
+from sparelane.rows import replace
 from sparelane_notifier.mail import Person, build_mail, is_address, one_line
 from sparelane_notifier.notices_rules import NoticeRecord, why_superseded
 from sparelane_notifier.notices_text import Addressee, write_notice
@@ -42,6 +43,11 @@ def content_of(text, of=None):
     brand = {"sender_name": text, "contact": text, "footer": text, "logo_url": "https://a.example"}
     merchant = MerchantSettings(name="Water", time_zone="Australia/Sydney", brand=brand)
     return write_notice(of or notice(), Addressee(bill=bill, customer={"name": text}), merchant)
+
+
+def test_a_method_with_no_last4_is_named_by_its_rail():
+    text = content_of("Water", replace(notice(), method="becs")).text
+    assert "from your bank account on 9 March 2027" in text
 
 
 def markup(html):

@@ -1,3 +1,4 @@
+from datetime import timedelta
 from itertools import pairwise
 from typing import get_args
 
@@ -10,6 +11,7 @@ from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.evidence import SAID, SILENT, next_call, weigh
 from sparelane.provider.payment import LIVE, REFUSED, REVERSED, Status, unresolved
 from sparelane.rows import replace
+from sparelane_reconciler.policy import next_look_up
 
 ADAPTER, QUERY, WEBHOOK, REPORT = "adapter", "provider_query", "provider_webhook", "statement"
 OUTCOMES = [said for said in SAID if said not in SILENT]
@@ -117,7 +119,7 @@ def test_an_operators_write_off_holds_sends_until_the_provider_is_asked(answer, 
 def test_next_call(status, recalled, after, source, said, call):
     found = hear(attempt(status=status, recalled=recalled), source, said)
     seen = Observation(source=source, state=said)
-    assert next_call(found.payment, seen, found.verdict, after) == call
+    assert next_call(found.payment, seen, found.verdict, after, now=NOW) == call
 
 
 # All that can be heard once a first send has gone out and was not turned away.
@@ -182,3 +184,19 @@ def test_a_send_that_was_turned_away_was_never_made():
     assert hear(sent, ADAPTER, "unavailable").payment == replace(
         sent, status="CREATED", submitted_at=None
     )
+
+
+@pytest.mark.parametrize(
+    ("seconds_left", "url", "call"),
+    [(1, "https://bank.example", None), (0, "https://bank.example", "cancel"), (0, "", None)],
+)
+def test_an_abandoned_authentication_is_cancelled_with_its_lease(seconds_left, url, call):
+    waiting = attempt(status="PENDING", expires_at=NOW + timedelta(seconds=seconds_left))
+    seen = Observation(source=QUERY, state="pending", authenticate_url=url)
+    assert next_call(waiting, seen, "duplicate", "look_up", now=NOW) == call
+
+
+def test_a_charge_that_awaits_the_payer_is_looked_up_soon():
+    found = hear(attempt(), ADAPTER, "pending", authenticate_url="https://bank.example")
+    waits = [next_look_up(unresolved(found.payment), n, now=NOW) - NOW for n in (0, 11, 12)]
+    assert waits == [timedelta(minutes=10), timedelta(minutes=10), timedelta(days=1)]

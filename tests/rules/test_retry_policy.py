@@ -7,7 +7,7 @@ from samples import BACKUP, CARD, NOW, attempt, mandate
 
 from sparelane.defaults import default_settings
 from sparelane_attempts.attempt import excess_cents
-from sparelane_attempts.mandate import Method, find_cover
+from sparelane_attempts.mandate import Method, Need, find_cover
 from sparelane_attempts.networks import advise
 from sparelane_attempts.policy import (
     OBJECTIONS,
@@ -226,12 +226,48 @@ def test_the_last_check_before_a_send(changes, known, others, reason):
     assert reason in ("", *OBJECTIONS)
 
 
+def cover(mandates, cents=100, charge_cents=None):
+    need = Need(cents, charge_cents or cents, NOW + 7 * DAY)
+    return find_cover(mandates, need, set(), backups=True, now=NOW)
+
+
+def test_a_mandate_that_will_still_stand_is_preferred():
+    old = mandate(id="man_1")
+    assert cover([old, mandate(id="man_2", revoked_at=NOW + 7 * DAY - SECOND)]) == old
+    assert cover([old, lasting := mandate(id="man_2", expires_at=NOW + 7 * DAY)]) == lasting
+
+
+def test_a_mandate_ends_at_the_first_of_its_revocation_and_its_expiry():
+    soon, later = NOW + DAY, NOW + 2 * DAY
+    assert mandate().end is None
+    assert mandate(revoked_at=soon, expires_at=later).end == (soon, "MANDATE_REVOKED")
+    assert mandate(revoked_at=later, expires_at=soon).end == (soon, "MANDATE_EXPIRED")
+
+
+def test_a_charge_above_the_monthly_ceiling_is_not_covered():
+    capped = mandate(max_monthly_cents=100)
+    assert cover([capped], 101) == "ABOVE_MONTHLY_LIMIT"
+    assert cover([capped], 500, charge_cents=100) == capped
+
+
+def test_a_method_shows_its_last4_and_never_its_token():
+    named = mandate(last4s=("4242", ""))
+    assert [named.masked(method) for method in (CARD, BACKUP)] == ["card ****4242", "card"]
+    assert CARD.digest != BACKUP.digest
+
+
+@pytest.mark.parametrize(("decline", "method"), [("authentication", CARD), ("soft", BACKUP)])
+def test_a_pay_now_after_a_call_for_authentication_uses_the_same_card(decline, method):
+    choice = choose_method(PAY_NOW, facts(), [declined(decline=decline)], now=NOW)
+    assert choice == ("CHARGE", "PAY_NOW", NOW, method)
+
+
 def test_the_newest_mandate_that_covers_a_bill_is_used():
     old, small = mandate(id="man_1"), mandate(id="man_2", max_amount_cents=100)
-    assert find_cover([old, small], 100, set(), backups=True, now=NOW) == small
-    assert find_cover([old, small], 101, set(), backups=True, now=NOW) == old
-    assert find_cover([small], 101, set(), backups=True, now=NOW) == "ABOVE_MANDATE_LIMIT"
-    assert find_cover([], 101, set(), backups=True, now=NOW) == "NO_MANDATE"
+    assert cover([old, small], 100) == small
+    assert cover([old, small], 101) == old
+    assert cover([small], 101) == "ABOVE_MANDATE_LIMIT"
+    assert cover([], 101) == "NO_MANDATE"
 
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=4), st.integers(0, 1500), st.data())

@@ -220,7 +220,7 @@ def _mismatch(payment: Payment, seen: Observation, holder: str | None) -> tuple[
 
 
 def next_call(
-    payment: Payment, seen: Observation, verdict: Verdict, after: Action | None
+    payment: Payment, seen: Observation, verdict: Verdict, after: Action | None, *, now: datetime
 ) -> Action | None:
     """The call that an observation leads to. `after` is the call that it answered, if any."""
     if verdict == "verify" or (verdict == "conflict" and seen.source != "provider_query"):
@@ -236,7 +236,9 @@ def next_call(
         return None
     if seen.state == "revivable" and after is None:
         return "look_up"
-    if seen.state == "revivable" or (seen.state == "pending" and payment.recalled):
+    # A provider may wait for ever for a payer who has walked away.
+    abandoned = seen.authenticate_url and payment.has_lapsed(now)
+    if seen.state == "revivable" or (seen.state == "pending" and (payment.recalled or abandoned)):
         return "cancel"
     if seen.state == "not_found" and payment.status == "UNKNOWN":
         # Under the same key. The dispatcher cancels instead if the key or the authority has lapsed.

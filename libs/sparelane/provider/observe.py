@@ -90,7 +90,7 @@ class _Hearing(Generic[P]):
             self._first_verdicts[event] = found.verdict
         if found.case:
             self._tx.raise_case(found.case, payment.id, payment, found.detail, payment.amount_cents)
-        if action := next_call(payment, seen, found.verdict, heard.after):
+        if action := next_call(payment, seen, found.verdict, heard.after, now=self._tx.now):
             turned_away = payment.status == "CREATED"
             desk.request(
                 payment, action, self._tx.now + breaker.FIRST_WAIT if turned_away else None

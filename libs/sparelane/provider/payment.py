@@ -1,5 +1,6 @@
 """A payment: one instruction to a provider to move money, in or out."""
 
+import hashlib
 from datetime import datetime
 from typing import Final, Generic, Literal, NamedTuple, TypeVar
 
@@ -69,6 +70,10 @@ class Payment(Row):
     fee_cents: int = 0
     eligible_at: datetime | None = None
 
+    def has_lapsed(self, now: datetime) -> bool:
+        """Whether the owner's authority to make it has run out."""
+        return False
+
 
 P = TypeVar("P", bound=Payment)
 
@@ -80,11 +85,18 @@ class Move(NamedTuple, Generic[P]):
     after: P
 
 
+def method_digest(*, rail: str, token: str) -> str:
+    """Tells cards and accounts apart without showing their tokens."""
+    return hashlib.sha256(f"{rail}\n{token}".encode()).hexdigest()[:24]
+
+
 def unresolved(payment: Payment) -> str:
     """Why the provider has to be asked again. Empty if it need not be."""
     if payment.status == "PENDING" and payment.recalled:
         # The time in which it can be cancelled is short, and one request to may be lost.
         return "RECALLED"
+    if payment.status == "PENDING" and payment.authenticate_url:
+        return "AWAITS_PAYER"
     if payment.status in ("UNKNOWN", "PENDING"):
         return payment.status
     return "DOUBTED" if payment.doubt else ""

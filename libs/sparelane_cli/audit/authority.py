@@ -9,6 +9,7 @@ from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.messages import instant, optional_instant
 from sparelane.money import dollars
+from sparelane.provider.payment import method_digest
 from sparelane_cli.audit.books import Entry
 from sparelane_cli.audit.facts import Facts, violation
 
@@ -44,10 +45,9 @@ def _faults(facts: Facts, charge: Entry, attempt: Attempt) -> Iterator[tuple[str
             "ABOVE_MANDATE",
             f"{dollars(cents)} was charged; {mandate.id} allows {dollars(ceiling)}.",
         )
-    # A mandate shows only the end of each token.
-    ending = charge.token[-4:]
-    if not any(m.rail == charge.rail and m.masked.endswith(ending) for m in terms.methods):
-        yield "WRONG_METHOD", f"{mandate.id} has no {charge.rail} that ends in {ending}."
+    charged = method_digest(rail=charge.rail, token=charge.token)
+    if all(method.digest != charged for method in terms.methods):
+        yield "WRONG_METHOD", f"The {charge.rail} that was charged is no method of {mandate.id}."
     # Only the provider's time shows a re-send. On a standing clock, a revocation that follows a
     # charge has the same time as the charge.
     sent_at = max(instant(attempt.submitted_at), charge.created_at - _IN_TRANSIT)

@@ -7,16 +7,16 @@ from functools import partial
 from sparelane_cli.files.amounts import check_currency, parse_dollars, parse_signed_dollars
 from sparelane_cli.files.dates import parse_date
 from sparelane_cli.files.header import Columns, shown
-from sparelane_cli.files.records import Body, Form, Skipped, given
+from sparelane_cli.files.records import Body, Form, Record, Skipped, given
 from sparelane_cli.files.references import parse_reference, parse_text
 from sparelane_cli.files.table import Row
 
 COLUMNS = Columns(
     required=("external_id", "customer_reference", "amount", "due_date"),
-    optional=("version", "description", "currency"),
+    optional=("version", "description", "mandate_id", "currency"),
     money=("amount",),
     dates=("due_date",),
-    ids=("external_id", "customer_reference"),
+    ids=("external_id", "customer_reference", "mandate_id"),
 )
 DESCRIPTION_LENGTH_MAX = 500
 
@@ -33,18 +33,15 @@ def _parse_bill(row: Row, *, amend: bool) -> Body | Skipped:
     if (cents := row.parse("amount", parse_signed_dollars)) <= 0:
         kind = "negative or a credit" if cents else "zero"
         reason = f"amount {shown(row.values['amount'])} is {kind}, and is never charged"
-        if amend or (version or 1) > 1:
-            reason += (
-                f". An earlier bill {external_id!r} still stands, and is charged unless you "
-                "cancel it"
-            )
-        return Skipped(row.number, reason, cents)
+        bill = Record(row.number, given(external_id=external_id, version=version), row.cells)
+        return Skipped(row.number, reason, cents, bill if amend or (version or 1) > 1 else None)
     return given(
         external_id=external_id,
         customer_reference=row.parse("customer_reference", parse_reference),
         amount_cents=row.parse("amount", parse_dollars),
         due_date=row.parse("due_date", _parse_due_date),
         version=None if amend else version or 1,
+        mandate_id=row.optional("mandate_id", parse_reference),
         description=row.optional(
             "description", partial(parse_text, length_max=DESCRIPTION_LENGTH_MAX)
         ),

@@ -3,7 +3,7 @@
 import re
 
 # Text that already begins with apostrophes gets one more, so that no two cells become the same.
-_RISKY = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
+_RISKY = re.compile(r"'*(\s*[=+\-@]| *[\t\r\n])")
 
 
 def guard(cell: str) -> str:

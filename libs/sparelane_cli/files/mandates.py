@@ -24,8 +24,8 @@ COLUMNS = Columns(
         "consent_evidence",
     ),
     optional=(
-        *("external_id", "backup_rail", "backup_token", "max_monthly", *_PROVIDER_IDS),
-        *("starts_at", "expires_at", *_WINDOW, "state", "currency"),
+        *("external_id", "last4", "backup_rail", "backup_token", "backup_last4", "max_monthly"),
+        *(*_PROVIDER_IDS, "starts_at", "expires_at", *_WINDOW, "state", "currency"),
     ),
     money=("max_amount", "max_monthly"),
     dates=("consent_date", "starts_at", "expires_at"),
@@ -52,9 +52,9 @@ def mandate_form(zone: tzinfo) -> Form:
 def _parse_mandate(row: Row, *, zone: tzinfo) -> Body:
     row.parse("currency", check_currency)
     customer = row.parse("customer_reference", parse_reference)
-    methods = [_parse_method(row, "rail", "token")]
-    if row.values.get("backup_rail") or row.values.get("backup_token"):
-        methods.append(_parse_method(row, "backup_rail", "backup_token"))
+    methods = [_parse_method(row, "")]
+    if any(row.values.get(f"backup_{name}") for name in ("rail", "token", "last4")):
+        methods.append(_parse_method(row, "backup_"))
     parse_start = partial(parse_time, zone=zone)
     return given(
         external_id=row.optional("external_id", parse_reference)
@@ -71,17 +71,25 @@ def _parse_mandate(row: Row, *, zone: tzinfo) -> Body:
         },
         starts_at=row.optional("starts_at", parse_start),
         expires_at=row.optional("expires_at", partial(parse_start, end_of_day=True)),
-        state=row.optional("state", partial(_parse_choice, STATES)) or "active",
+        state=row.optional("state", partial(_parse_choice, STATES)),
         **{name: row.optional(name, parse_reference) for name in _PROVIDER_IDS},
         **{name: row.optional(name, _parse_days) for name in _WINDOW},
     )
 
 
-def _parse_method(row: Row, rail: str, token: str) -> dict[str, str]:
-    return {
-        "rail": row.parse(rail, partial(_parse_choice, RAILS)),
-        "token": row.parse(token, parse_reference),
-    }
+def _parse_method(row: Row, prefix: str) -> dict[str, str]:
+    return given(
+        rail=row.parse(f"{prefix}rail", partial(_parse_choice, RAILS)),
+        token=row.parse(f"{prefix}token", parse_reference),
+        last4=row.optional(f"{prefix}last4", _parse_last4),
+    )
+
+
+def _parse_last4(text: str) -> str:
+    # A spreadsheet drops leading zeros, which are put back.
+    if not re.fullmatch(r"[0-9]{1,4}", text):
+        raise ValueError("is not the last four digits of a card or account; correct it")
+    return text.zfill(4)
 
 
 def _derive_id(customer: str, method: dict[str, str]) -> str:

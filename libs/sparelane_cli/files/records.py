@@ -27,6 +27,8 @@ class Skipped(NamedTuple):
     row: int
     reason: str
     cents: int
+    # The bill that the row claims to correct, if any: its external_id, and the row's version.
+    corrects: Record | None = None
 
 
 class Form(NamedTuple):

@@ -13,6 +13,7 @@ from sparelane_cli.files.records import read_lines
 from sparelane_cli.files.rejects import Rejects
 from sparelane_cli.files.table import Rejected, Table
 from sparelane_cli.files.totals import Expected
+from sparelane_cli.importing.corrections import reject_corrections
 from sparelane_cli.importing.kinds import Kind
 from sparelane_cli.importing.report import Imported
 from sparelane_cli.importing.spool import Entry, Item, open_spool
@@ -63,9 +64,11 @@ async def _send(
     items = [entry for entry in batch if isinstance(entry, Item)]
     try:
         results = iter(await kind.send(merchant, items))
+        corrections = await reject_corrections(merchant, batch)
     except Failure as failure:
+        row = batch[0].record.row if isinstance(batch[0], Item) else batch[0].row
         raise Failure(
-            f"{failure}\nThe import stopped at row {items[0].record.row}. It is safe to run again."
+            f"{failure}\nThe import stopped at row {row}. It is safe to run again."
         ) from failure
     rejections = []
     for entry in batch:
@@ -74,6 +77,7 @@ async def _send(
                 imported.accept(entry.record, result)
                 continue
             entry = Rejected(entry.record.row, result["error"]["detail"], entry.record.cells)
+        entry = corrections.get(entry.row, entry)
         imported.leave_out(entry)
         if isinstance(entry, Rejected):
             rejections.append(entry)

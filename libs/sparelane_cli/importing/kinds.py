@@ -1,5 +1,6 @@
 """How each kind of file reaches the API."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Final, Protocol
 from zoneinfo import ZoneInfo
@@ -14,6 +15,12 @@ from sparelane_cli.rest import Api, Json, batches
 
 # The longest mandate is under 20 kB of JSON, so this many stay under the gateway's 4 MiB.
 MANDATE_BATCH_SIZE: Final = 200
+# By a row's state: the flag that creates a mandate in it.
+_CREATED_AS: Final = {
+    "pending": "pending",
+    "suspended": "suspended",
+    **dict.fromkeys(("revoked", "cancelled", "expired"), "revoked"),
+}
 
 
 class Kind(Protocol):
@@ -99,35 +106,37 @@ class Mandates:
         return results
 
     async def _send(self, merchant: Api, rows: list[Json]) -> list[Json]:
-        """A row can stop a mandate, but never restarts one that has been stopped since."""
+        """A new mandate is created in its row's state. One that exists is then moved there."""
         bodies = [
             {name: row[name] for name in row if name != "state"}
-            | {"pending": row["state"] == "pending"}
+            | ({flag: True} if (flag := _CREATED_AS.get(row.get("state", ""))) else {})
             for row in rows
         ]
         path = "/v1/mandates/batch"
         results = await merchant.batch(path, "mandates", bodies, dry_run=self.dry_run)
-        for verb, wanted, needless in (
-            ("suspend", ("suspended",), ("SUSPENDED", "REVOKED", "EXPIRED")),
-            ("revoke", ("revoked", "cancelled", "expired"), ("REVOKED", "EXPIRED")),
-        ):
-            live = [
-                result
-                for row, result in zip(rows, results, strict=True)
-                if row["state"] in wanted
-                and "mandate" in result
-                and result["mandate"]["state"] not in needless
-            ]
-            for result in live:
-                if result["change"] == "UNCHANGED":
-                    result["change"] = "AMENDED"
-            if not self.dry_run:
-                ids = [{"id": result["mandate"]["id"]} for result in live]
-                stopped = await merchant.batch(f"{path}-{verb}", "mandates", ids)
-                for result, after in zip(live, stopped, strict=True):
-                    if "error" in after:
-                        result["error"] = after["error"]
+        behind = defaultdict(list)
+        for row, result in zip(rows, results, strict=True):
+            if "mandate" in result and (verb := _move(result["mandate"], row.get("state", ""))):
+                result["change"] = "AMENDED"
+                behind[verb].append(result)
+        for verb, moving in () if self.dry_run else behind.items():
+            ids = [{"id": result["mandate"]["id"]} for result in moving]
+            moved = await merchant.batch(f"{path}-{verb}", "mandates", ids)
+            for result, after in zip(moving, moved, strict=True):
+                if "error" in after:
+                    result["error"] = after["error"]
         return results
+
+
+def _move(mandate: Json, wanted: str) -> str | None:
+    """A row can approve or stop a mandate, but never restarts one that has been stopped since."""
+    if mandate["state"] in ("REVOKED", "EXPIRED"):
+        return None
+    if _CREATED_AS.get(wanted) == "revoked":
+        return "revoke"
+    if wanted == "suspended" and mandate["state"] != "SUSPENDED":
+        return "suspend"
+    return "activate" if wanted == "active" and mandate["awaits_approval"] else None
 
 
 class Payments:

@@ -28,6 +28,8 @@ class Attempt(Payment):
     lease_number: int
     mandate_id: str
     mandate_version: int
+    # Masked, as the payer knows it.
+    method: str
     # Why this method was charged, and under which policy.
     purpose: str
     policy_version: str
@@ -67,6 +69,9 @@ class Attempt(Payment):
     @property
     def kept_cents(self) -> int:
         return self.amount_cents if self.status == "SUCCEEDED" else 0
+
+    def has_lapsed(self, now: datetime) -> bool:
+        return now >= self.expires_at
 
 
 def collected_cents(attempts: Iterable[Attempt]) -> int:

@@ -40,7 +40,10 @@ def record(
         "mandate_id": mandate.id,
         "mandate_version": mandate.version,
         "methods": [
-            {"method": method.masked, "blocked": (mandate.merchant_id, method) in facts.blocked}
+            {
+                "method": mandate.masked(method),
+                "blocked": (mandate.merchant_id, method) in facts.blocked,
+            }
             for method in mandate.methods
         ],
         "attempts": [

@@ -125,6 +125,7 @@ class _Taker:
             lease_number=lease.number,
             mandate_id=lease.mandate_id,
             mandate_version=facts.mandate.version,
+            method=facts.mandate.masked(method),
             payer_present=lease.payer_present,
             purpose=decision.reason,
             policy_version=facts.policy.version,

@@ -6,6 +6,7 @@ from typing import Final, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from sparelane.calendar import DAY, at_hour
+from sparelane.provider.payment import method_digest
 from sparelane.rows import Row
 
 State = Literal["PENDING", "ACTIVE", "SUSPENDED", "REVOKED", "EXPIRED"]
@@ -40,8 +41,8 @@ class Method(Row):
     token: str
 
     @property
-    def masked(self) -> str:
-        return f"{self.rail} ****{self.token[-4:]}"
+    def digest(self) -> str:
+        return method_digest(rail=self.rail, token=self.token)
 
 
 # A merchant's id and a method that it may never charge again.
@@ -55,11 +56,17 @@ class Terms(Row):
     max_amount_cents: int
     max_monthly_cents: int | None = None
     methods: tuple[Method, ...]
+    # One for each method, or empty. They are no part of a Method, so that a blocked one stays so.
+    last4s: tuple[str, ...]
     expires_at: datetime | None = None
     days_before_due: int | None = None
     days_after_due: int | None = None
     consent_accepted_at: datetime
     consent_evidence: str
+
+    def masked(self, method: Method) -> str:
+        last4 = self.last4s[self.methods.index(method)]
+        return f"{method.rail} ****{last4}" if last4 else method.rail
 
     def window(self, due: date, zone: ZoneInfo) -> tuple[datetime | None, datetime | None]:
         """When it opens and when it ends. It is made of whole local days."""
@@ -93,6 +100,12 @@ class Mandate(Terms):
     @property
     def subject_id(self) -> str:
         return self.id
+
+    @property
+    def end(self) -> tuple[datetime, str] | None:
+        """When it stops covering, if that is known, and the reason that it then gives."""
+        turn = self.next_turn("ACTIVE")
+        return turn and (turn[0], f"MANDATE_{MOVES['ACTIVE', turn[1]].target}")
 
     def usable_methods(self, blocked: Blocked, *, backups: bool) -> list[Method]:
         methods = self.methods if backups else self.methods[:1]
@@ -130,13 +143,29 @@ def why_not_covered(
     return "" if mandate.usable_methods(blocked, backups=backups) else "NO_USABLE_METHOD"
 
 
+class Need(NamedTuple):
+    """What a bill asks of a mandate."""
+
+    # For the ceiling on one bill, and for that on a month.
+    cover_cents: int
+    charge_cents: int
+    until: datetime
+
+
 def find_cover(
-    mandates: Iterable[Mandate], cents: int, blocked: Blocked, *, backups: bool, now: datetime
+    mandates: Iterable[Mandate], need: Need, blocked: Blocked, *, backups: bool, now: datetime
 ) -> Mandate | str:
-    """The newest mandate that covers the bill, or else why the newest does not."""
-    reason = ""
-    for mandate in sorted(mandates, key=lambda each: each.id, reverse=True):
-        if not (objection := why_not_covered(mandate, cents, blocked, backups=backups, now=now)):
-            return mandate
-        reason = reason or objection
-    return reason or "NO_MANDATE"
+    """The newest that covers the bill for as much of its time as any, or why the newest cannot."""
+
+    def object_to(mandate: Mandate) -> str:
+        objection = why_not_covered(mandate, need.cover_cents, blocked, backups=backups, now=now)
+        ceiling = mandate.max_monthly_cents or need.charge_cents
+        return objection or ("ABOVE_MONTHLY_LIMIT" if need.charge_cents > ceiling else "")
+
+    def stands_until(mandate: Mandate) -> datetime:
+        return min(end[0], need.until) if (end := mandate.end) else need.until
+
+    newest_first = sorted(mandates, key=lambda each: each.id, reverse=True)
+    if covering := [mandate for mandate in newest_first if not object_to(mandate)]:
+        return max(covering, key=stands_until)
+    return object_to(newest_first[0]) if newest_first else "NO_MANDATE"

@@ -1,6 +1,6 @@
 """What each request, and the passing of time, does to a mandate. Asking twice changes nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
@@ -64,8 +64,9 @@ def _given_limits(request: Any) -> dict[str, Any]:
     }
 
 
-def _methods(given: Iterable[pb.CreateMandateRequest.Method]) -> tuple[Method, ...]:
-    return tuple(Method(rail=each.rail, token=each.token) for each in given)
+def _methods(given: Sequence[pb.CreateMandateRequest.Method]) -> dict[str, Any]:
+    methods = tuple(Method(rail=each.rail, token=each.token) for each in given)
+    return {"methods": methods, "last4s": tuple(each.last4 for each in given)} if given else {}
 
 
 def check_consent(consent: pb.Consent, *, latest_now: datetime) -> Refusal | None:
@@ -85,7 +86,7 @@ def _check_dates(mandate: Mandate) -> Refusal | None:
 def create(
     request: pb.CreateMandateRequest, *, new_id: str, digest: bytes, traceparent: str, now: datetime
 ) -> Mandate | Refusal:
-    """It begins in the state that its times give, so an import may hold expired mandates."""
+    """It begins in the state that is given, or that its times give, so it is never briefly live."""
     mandate = Mandate(
         id=new_id,
         merchant_id=request.merchant_id,
@@ -96,7 +97,6 @@ def create(
         provider_reference=request.provider_reference,
         provider_customer_reference=request.provider_customer_reference,
         currency=CURRENCY,
-        methods=_methods(request.methods),
         consent_accepted_at=instant(request.consent.accepted_at),
         consent_evidence=request.consent.evidence,
         traceparent=traceparent,
@@ -104,9 +104,16 @@ def create(
         state="PENDING",
         awaits_approval=request.pending,
         starts_at=optional_instant(request, "starts_at"),
+        revoked_at=now if request.revoked else None,
+        **_methods(request.methods),
         **_given_limits(request),
     )
-    turn = mandate.next_turn(state := mandate.state_at(now))
+    state = mandate.state_at(now)
+    if request.suspended and state == "PENDING":
+        return _invalid("suspended: a mandate that has yet to start cannot be suspended")
+    if request.suspended and state == "ACTIVE":
+        state = "SUSPENDED"
+    turn = mandate.next_turn(state)
     return _check_dates(mandate) or replace(mandate, state=state, turn_at=turn[0] if turn else None)
 
 
@@ -148,7 +155,7 @@ def update(mandate: Mandate, request: pb.UpdateMandateRequest, now: datetime) ->
     if both := sorted(limits.keys() & request.remove):
         return _invalid(f"remove: {both[0]} is also given a value")
     limits |= dict.fromkeys(request.remove)
-    changed = replace(mandate, methods=_methods(request.methods) or mandate.methods, **limits)
+    changed = replace(mandate, **_methods(request.methods), **limits)
     if request.HasField("consent"):
         changed = replace(
             changed,

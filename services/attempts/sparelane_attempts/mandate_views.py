@@ -1,20 +1,25 @@
 """Mandates as callers see them, and which one covers a bill."""
 
 from collections import defaultdict
+from datetime import UTC, datetime
 
 from sparelane.attempts.v1 import mandates_pb2 as pb
+from sparelane.calendar import DAY
 from sparelane.ids import customer_id
 from sparelane.messages import to_message
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
 from sparelane.runtime.tables import Condition, any_of
 from sparelane_attempts import policies, store
-from sparelane_attempts.mandate import Mandate, Terms, find_cover
+from sparelane_attempts.mandate import Mandate, Need, Terms, find_cover
 from sparelane_attempts.store import MANDATES, VERSIONS
 
 
 def _methods(terms: Terms) -> list[pb.Mandate.Method]:
-    return [pb.Mandate.Method(rail=each.rail, masked=each.masked) for each in terms.methods]
+    return [
+        pb.Mandate.Method(rail=each.rail, masked=terms.masked(each), digest=each.digest)
+        for each in terms.methods
+    ]
 
 
 def _consent(terms: Terms) -> pb.Consent:
@@ -55,6 +60,14 @@ async def list_versions(
     return pb.ListMandateVersionsResponse(data=data, next_cursor=cursor)
 
 
+def _need(bill: pb.CheckMandatesRequest.Bill, *, now: datetime) -> Need:
+    # It only ranks mandates, so the end of the day in UTC is near enough.
+    until = (
+        datetime.fromisoformat(bill.due_date).replace(tzinfo=UTC) + DAY if bill.due_date else now
+    )
+    return Need(bill.amount_cents, bill.charge_cents or bill.amount_cents, until)
+
+
 async def check_mandates(tx: Tx, request: pb.CheckMandatesRequest) -> pb.CheckMandatesResponse:
     customers = {bill.customer_id for bill in request.bills}
     mandates = await MANDATES.select(tx, any_of(MANDATES.c.customer_id, customers))
@@ -69,14 +82,20 @@ async def check_mandates(tx: Tx, request: pb.CheckMandatesRequest) -> pb.CheckMa
         if not candidates:
             return pb.Cover(reason="UNKNOWN_MANDATE" if bill.mandate_id else "NO_MANDATE")
         backups = policy_of[candidates[0].merchant_id].use_backups
-        found = find_cover(candidates, bill.amount_cents, blocked, backups=backups, now=tx.now)
+        found = find_cover(
+            candidates, _need(bill, now=tx.now), blocked, backups=backups, now=tx.now
+        )
         if isinstance(found, str):
             return pb.Cover(reason=found)
         method = found.usable_methods(blocked, backups=backups)[0]
+        ends_at, ends_reason = found.end or (None, "")
         return pb.Cover(
             mandate_id=found.id,
             rail=method.rail,
-            masked=method.masked,
+            masked=found.masked(method),
+            method_digest=method.digest,
+            ends_at=ends_at,
+            ends_reason=ends_reason,
             days_before_due=found.days_before_due,
             days_after_due=found.days_after_due,
         )

@@ -71,7 +71,9 @@ async def create_mandates(tx: Tx, commands: list[Checked]) -> list[Result | Refu
 def _digest(request: pb.CreateMandateRequest) -> bytes:
     content = pb.CreateMandateRequest()
     content.CopyFrom(request)
-    content.ClearField("idempotency_key")
+    # Its state moves on, and it is still the same mandate.
+    for name in "idempotency_key", "pending", "suspended", "revoked":
+        content.ClearField(name)
     return idempotency.digest(content)
 
 

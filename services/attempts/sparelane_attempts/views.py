@@ -27,7 +27,6 @@ def attempt_message(attempt: Attempt) -> pb.Attempt:
         authorization="AUTHORIZED",
         execution=families.execution,
         outcome=families.outcome,
-        method=attempt.saved_method.masked,
         reason=attempt.code.upper() or attempt.purpose,
         authenticate_url="",
     )

@@ -27,6 +27,8 @@ class Question(NamedTuple):
     customer_id: str
     amount_cents: int
     mandate_id: str
+    charge_cents: int
+    due_date: str
 
 
 Covers = dict[Question, pb.Cover]
@@ -34,10 +36,11 @@ Covers = dict[Question, pb.Cover]
 
 def question(terms: Terms, charge_cents: int | None = None) -> Question:
     """About the bill's next charge, unless another amount is given."""
-    cents = terms.amount_cents
+    cents, charge, due = terms.amount_cents, terms.amount_cents, terms.due_date
     if isinstance(terms, Bill):
-        cents = terms.cover_cents(charge_cents or terms.next_charge_cents)
-    return Question(terms.customer_id, cents, terms.wanted_mandate_id)
+        charge = charge_cents or terms.next_charge_cents
+        cents, due = terms.cover_cents(charge), terms.next_charge.due_date
+    return Question(terms.customer_id, cents, terms.wanted_mandate_id, charge, str(due))
 
 
 async def check_mandates(client: Client, questions: Iterable[Question]) -> Covers:

@@ -11,6 +11,10 @@ FIRST_LOOK_UP: Final = timedelta(minutes=2)
 REPORT_HOUR: Final = 6
 # A bank debit takes up to three banking days. Its webhook normally comes before then.
 PENDING_BANKING_DAYS: Final = 4
+# A payer who is authenticating holds the bill's lease, and the first look-up after it has expired
+# cancels the charge. Together these outlast a pay-now's lease.
+PAYER_LOOK_UP: Final = timedelta(minutes=10)
+PAYER_LOOK_UPS: Final = 12
 
 
 class WatchCase(NamedTuple):
@@ -26,6 +30,7 @@ WATCH_CASES: Final[Mapping[str, WatchCase]] = {
     "UNKNOWN": WatchCase("UNKNOWN_OUTCOME", 0, "The provider may have moved the money."),
     "DOUBTED": WatchCase("DOUBTED_OUTCOME", 0, "The outcome is contradicted, and being checked."),
     "PENDING": WatchCase("PENDING_TOO_LONG", 3, _NO_RESULT),
+    "AWAITS_PAYER": WatchCase("PENDING_TOO_LONG", PAYER_LOOK_UPS, _NO_RESULT),
     "RECALLED": WatchCase("PENDING_TOO_LONG", 12, _NO_RESULT),
 }
 
@@ -48,6 +53,8 @@ def owner_of(kind: str) -> str:
 
 def next_look_up(reason: str, checks: int, *, now: datetime) -> datetime:
     """Backs off to once a day and never stops: time alone decides nothing."""
+    if reason == "AWAITS_PAYER" and checks < PAYER_LOOK_UPS:
+        return now + PAYER_LOOK_UP
     if reason != "PENDING":
         return now + min(FIRST_LOOK_UP * 4 ** min(checks, 8), DAY)
     days = 1 if checks else PENDING_BANKING_DAYS
