@@ -29,8 +29,9 @@ TERMS = Terms(
 )
 
 
-def cover(rail="card", **window):
-    return Cover(mandate_id="man_1", rail=rail, masked=f"{rail} ****4242", **window)
+def cover(rail="card", **fields):
+    fields = {"masked": f"{rail} ****4242", "method_digest": rail, **fields}
+    return Cover(mandate_id="man_1", rail=rail, **fields)
 
 
 def submit(due="2027-03-12", found=None, timing=TIMING, zone="Sydney", now=SUBMITTED_AT):

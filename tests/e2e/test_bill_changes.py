@@ -69,6 +69,8 @@ async def test_payments_made_elsewhere_lower_what_is_collected_and_can_be_undone
     assert await state(merchant, undone) == ("CANCELLED", "PAID_ELSEWHERE")
     for _ in range(2):
         await merchant.post(f"/v1/external-payments/{results[4]['payment']['id']}/reverse")
+    again = await refusal(merchant, path(undone, "external-payments"), **payments[4])
+    assert again == (409, "EXTERNAL_PAYMENT_REVERSED")
 
     await world.advance(part["collect_at"])
     assert await world.charges(part) == [("succeeded", 6_000)]
@@ -94,6 +96,12 @@ async def test_a_failed_or_overdue_bill_is_charged_only_on_an_explicit_decision(
     assert await state(merchant, failed) == ("FAILED", "INSUFFICIENT_FUNDS")
     assert await state(merchant, overdue) == ("VALIDATED", "OVERDUE")
     assert await refusal(merchant, path(waiting, "retry")) == (409, "BILL_PAID")
+
+    held = await merchant.post(path(failed, "hold"))
+    page = (await world.http.get(failed["payer_url"])).text
+    assert (held["state"], held["held"]) == ("FAILED", True)
+    assert ("on hold" in page, "<form" in page) == (True, False)
+    await merchant.post(path(failed, "release"))
 
     await merchant.post("/v1/bills/batch-retry", bills=[{"id": b["id"]} for b in (failed, overdue)])
     await world.advance(hours=23)
@@ -165,6 +173,7 @@ async def test_pay_now_charges_once_and_only_what_was_shown(world, merchant):
     await world.advance()
     assert "This bill is paid" in (await world.http.get(paid["payer_url"])).text
     assert (await merchant.refresh(declined))["collect_at"] == declined["collect_at"]
+    assert "did not go through" in (await world.http.get(declined["payer_url"])).text
     await world.advance(paid["collect_at"])
     assert await world.charges(paid) == [("succeeded", 10_000)]
     assert await world.charges(declined) == [("declined", 10_000), ("succeeded", 10_000)]
@@ -206,6 +215,18 @@ async def test_a_new_description_does_not_disturb_a_debit(world, merchant):
     assert (amended["version"], amended["state"]) == (2, "COLLECTING")
     await world.advance()
     assert await world.charges(bill) == [("pending", 10_000)]
+
+
+async def test_amend_keeps_what_is_absent_and_clears_what_is_empty(world, merchant):
+    customer = await merchant.customer()
+    await merchant.mandate(customer, "ok")
+    terms = merchant.terms(customer)
+    await merchant.post("/v1/bills", **terms, description="Water", mandate_id="man_other")
+    kept = await merchant.post("/v1/bills", **terms, amend=True)
+    assert (kept["version"], kept["description"], kept["mandate_id"]) == (1, "Water", "man_other")
+    freed = await merchant.post("/v1/bills", **terms, amend=True, mandate_id="")
+    assert (freed["version"], freed["description"], freed["state"]) == (2, "Water", "SCHEDULED")
+    assert await refusal(merchant, "/v1/bills", **terms, version=10**9) == (422, "INVALID_FIELD")
 
 
 async def test_a_cancellation_that_meets_an_outage_is_asked_for_again(world, merchant):

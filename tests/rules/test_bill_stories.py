@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from bill_samples import SUBMITTED_AT, TERMS, TIMING, cover, submit
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sparelane.attempts.v1.attempts_pb2 import Answer
@@ -10,6 +10,7 @@ from sparelane.refusal import Refusal
 from sparelane.rows import replace
 from sparelane_bills import decide, requests
 from sparelane_bills.bill import Instalment
+from sparelane_bills.changes import bill_message
 from sparelane_bills.moves import CANCEL_IN_FLIGHT
 from sparelane_bills.states import PLANNED, WAITING
 
@@ -22,6 +23,8 @@ class Story:
         self.taken_cents, self.has_case = 0, False
         # The notice that stands, and whether money has gone back since anyone decided to charge.
         self.notice, self.reversed = (SUBMITTED_AT, 10_000), False
+        # A pay-now is such a decision only once it succeeds.
+        self.paying_now = False
 
     def apply(self, changes, *, decision=False):
         if isinstance(changes, Refusal):
@@ -31,11 +34,12 @@ class Story:
             assert bill.revision == self.bill.revision + 1
             if notice in ("UPCOMING", "CHANGED"):
                 self.notice = (self.now, bill.next_charge_cents)
+            if notice == "NO_MANDATE":
+                self.notice = (self.now, 0)
             if "issue_lease" in effects:
                 self.check_lease(bill)
             self.has_case |= "raise_cancel_case" in effects
             self.has_case &= "clear_cancel_case" not in effects
-            self.reversed &= bill.state != "COLLECTED"
             self.bill = bill
 
     def check_lease(self, bill):
@@ -48,6 +52,12 @@ class Story:
             assert not self.reversed
             assert self.notice[0] + timedelta(hours=24) <= self.now
             assert bill.lease_cents <= self.notice[1]
+            if bill.plan:
+                shown = {
+                    each.due_date: each.amount_cents for each in bill_message(bill).instalments
+                }
+                assert bill.lease_cents <= shown[str(bill.next_charge.due_date)]
+        self.paying_now = bill.lease != "schedule"
 
     def answer(self, kind, **fields):
         number = self.bill.lease_number
@@ -75,12 +85,20 @@ class Story:
         if self.bill.lease:
             self.taken_cents += self.bill.lease_cents
             self.notice = (self.now, 0)
+            self.reversed &= not self.paying_now
             self.end_lease(self.answer("COLLECTED"))
 
     def refuse(self, n):
         if self.bill.lease:
             kind = ["DECLINED", "FAILED", "REFUSED", "WITHDRAWN", "EXPIRED"][n % 5]
             self.end_lease(self.answer(kind, reason="NO", retry_at=self.now if n % 3 else None))
+
+    def refuse_late(self, n):
+        """The answer is given at once, and applied after the lease has expired."""
+        if self.bill.lease:
+            answer = self.answer("WITHDRAWN", reason="RECALLED", retry_at=self.now)
+            self.now = max(self.now, self.bill.lease_expires_at)
+            self.end_lease(answer)
 
     def succeed_late(self, n):
         if self.bill.lease_number:
@@ -92,7 +110,7 @@ class Story:
             self.taken_cents = max(self.taken_cents - n * 200, 0)
             answer = self.answer("REVERSED", reason="RETURNED")
             self.apply(decide.decide_correction(self.bill, answer, now=self.now))
-            self.reversed |= self.bill.outstanding_cents > 0
+            self.reversed, self.paying_now = True, False
 
     def amend(self, n):
         due = self.now.date() + timedelta(days=n % 9 - 1)
@@ -126,14 +144,30 @@ class Story:
         bill = self.bill
         shown = {"version": bill.version, "cents": bill.next_charge_cents}
         made = requests.pay_now(bill, cover(), **shown, payer_present=True, now=self.now)
-        self.apply(made, decision=True)
+        self.apply(made)
 
 
 STEPS = ["wait", "amend", "cancel", "succeed_late", "reverse", "hold", "retry", "plan"]
-STEPS += ["pay_elsewhere", "pay_now", *["check", "fall_due", "collect", "refuse"] * 3]
+STEPS += [
+    "pay_elsewhere",
+    "pay_now",
+    "refuse_late",
+    *["check", "fall_due", "collect", "refuse"] * 3,
+]
+
+
+def told(text):
+    """Steps as `name` or `name:number`, and then whatever charge comes of them."""
+    steps = (word.partition(":") for word in f"{text} check fall_due".split())
+    return [(name, int(number or 1)) for name, _, number in steps]
 
 
 @settings(max_examples=1000)
+@example(told("check:5"))
+@example(told("fall_due collect pay_elsewhere:50 reverse:50 pay_elsewhere"))
+@example(told("plan check fall_due collect reverse:50 pay_now refuse:3 pay_elsewhere:12"))
+@example(told("fall_due cancel:50 refuse_late"))
+@example(told("pay_elsewhere:20 plan pay_elsewhere"))
 @given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(1, 50)), min_size=15, max_size=50))
 def test_whatever_happens_a_bill_tells_the_truth_and_a_replayed_answer_changes_nothing(steps):
     story = Story()

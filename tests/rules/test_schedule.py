@@ -72,6 +72,30 @@ def test_a_bill_that_comes_too_late_waits_for_the_merchant(due, found, reason):
 
 
 @pytest.mark.parametrize(
+    ("ends_at", "state", "reason", "window_ends_at"),
+    [
+        ("2027-03-09T09:00+11:00", "RECEIVED", "MANDATE_EXPIRED", None),
+        ("2027-03-10T00:00+11:00", "SCHEDULED", "", at("2027-03-10T00:00+11:00")),
+        ("2027-04-01T00:00+11:00", "SCHEDULED", "", at("2027-03-13T00:00+11:00")),
+    ],
+)
+def test_no_charge_is_planned_past_the_end_of_its_mandate(ends_at, state, reason, window_ends_at):
+    found = cover(ends_at=at(ends_at), ends_reason="MANDATE_EXPIRED")
+    bill = submit(found=found)
+    assert (bill.state, bill.reason, bill.window_ends_at) == (state, reason, window_ends_at)
+    assert decide.decide_cover(bill, found, TIMING, now=bill.updated_at) == []
+
+
+@pytest.mark.parametrize(
+    ("found", "notices"),
+    [(cover(method_digest="another"), ["CHANGED"]), (cover(masked="card"), [])],
+)
+def test_another_method_needs_a_new_notice_however_it_is_masked(found, notices):
+    changes = decide.decide_cover(submit(), found, TIMING, now=at("2027-03-02T09:00+11:00"))
+    assert [change.notice for change in changes if change.notice] == notices
+
+
+@pytest.mark.parametrize(
     ("amendment", "notice", "collect_at"),
     [
         ({"amount_cents": 10_001}, "CHANGED", "2027-03-09T20:00+11:00"),

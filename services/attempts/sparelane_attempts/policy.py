@@ -152,7 +152,7 @@ def choose_method(
 ) -> Decision:
     """The method that can be charged soonest. Among equals, the first in the mandate."""
     in_round = [attempt for attempt in earlier if attempt.round == grant.round]
-    if any(attempt.decline == "authentication" for attempt in in_round):
+    if not grant.pay_now and any(attempt.decline == "authentication" for attempt in in_round):
         # Only the payer can give it. A retry or a backup would go around it.
         return Decision("STOP", "AUTHENTICATION_REQUIRED")
     if not (usable := facts.usable_methods):

@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Literal, NamedTuple
 
-from sparelane.rows import Row
+from sparelane.rows import Row, replace
 from sparelane_bills.states import Effect, NoticeKind, State
 
 Stop = Literal["", "give_up", "ask_payer", "reverse"]
@@ -48,11 +48,16 @@ class Bill(Terms):
     # Why nothing more is charged without an explicit decision, and what that does to the bill.
     stop: Stop = ""
     stop_reason: str = ""
+    # Money has gone back since the last such decision, so no payment by another road ends the stop.
+    was_reversed: bool = False
+    pay_now_failure: str = ""
 
     plan: Literal["", "INSTALMENTS", "HARDSHIP"] = ""
+    # As they were agreed.
     instalments: tuple[Instalment, ...] = ()
-    # What had been paid when the plan was made.
-    plan_from_cents: int = 0
+    # What had been paid when the plan was made, less what has been undone of it.
+    collected_before_plan_cents: int = 0
+    elsewhere_before_plan_cents: int = 0
 
     # The next charge.
     round: int = 1
@@ -65,6 +70,7 @@ class Bill(Terms):
     noticed_cents: int = 0
     noticed_date: date | None = None
     noticed_method: str = ""
+    noticed_method_digest: str = ""
 
     # Who the lease that is out was issued for. Empty while none is.
     lease: Literal["", "schedule", "pay_now", "payer"] = ""
@@ -98,18 +104,28 @@ class Bill(Terms):
         return 0 if self.cancelled else max(self.owed_cents - self.collected_cents, 0)
 
     @property
-    def next_charge(self) -> Instalment:
-        """Whatever has been paid, by any means, goes to the earliest instalments.
+    def _before_plan_cents(self) -> int:
+        return self.collected_before_plan_cents + self.elsewhere_before_plan_cents
 
-        The last takes up any change to the bill's amount.
-        """
+    @property
+    def current_instalments(self) -> list[Instalment]:
+        """What is shown and charged. The end of the plan takes up any change to what it covers."""
+        current, left = [], self.amount_cents - self._before_plan_cents
+        for number, agreed in enumerate(self.instalments, 1):
+            cents = left if number == len(self.instalments) else min(agreed.amount_cents, left)
+            if cents > 0:
+                current.append(Instalment(amount_cents=cents, due_date=agreed.due_date))
+            left -= cents
+        return current
+
+    @property
+    def next_charge(self) -> Instalment:
+        """Whatever has been paid, by any means, goes to the earliest instalments."""
         outstanding = self.outstanding_cents
-        behind = self.plan_from_cents - self.collected_cents - self.paid_elsewhere_cents
-        for instalment in self.instalments[:-1]:
+        behind = self._before_plan_cents - self.collected_cents - self.paid_elsewhere_cents
+        for instalment in self.current_instalments:
             if (behind := behind + instalment.amount_cents) > 0:
-                return Instalment(
-                    amount_cents=min(behind, outstanding), due_date=instalment.due_date
-                )
+                return replace(instalment, amount_cents=min(behind, outstanding))
         due_date = self.instalments[-1].due_date if self.instalments else self.due_date
         return Instalment(amount_cents=outstanding, due_date=due_date)
 

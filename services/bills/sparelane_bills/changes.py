@@ -40,7 +40,7 @@ async def changing(tx: Tx, locked: Iterable[Bill]) -> AsyncIterator[Changes]:
 
 
 def bill_message(bill: Bill, **given: object) -> pb.Bill:
-    instalments = [to_message(pb.Instalment, each) for each in bill.instalments]
+    instalments = [to_message(pb.Instalment, each) for each in bill.current_instalments]
     return to_message(pb.Bill, bill, instalments=instalments, method=bill.noticed_method, **given)
 
 

@@ -20,12 +20,11 @@ def decide_cover(
 ) -> list[Change]:
     """Plans a waiting bill afresh. Nothing moves if it comes out as it is."""
     if not cover.mandate_id:
-        if (bill.state, bill.reason) == ("RECEIVED", cover.reason):
-            return []
-        uncovered = replace(bill, mandate_id=bill.wanted_mandate_id)
-        return [move(uncovered, "uncover", cover.reason, now=now)]
-
+        return _uncover(bill, cover.reason, now=now)
     plan = schedule.plan(bill, cover, timing, now=now)
+    if plan == cover.ends_reason:
+        return _uncover(bill, cover.ends_reason, now=now)
+
     as_it_is = (bill.lease_at and max(bill.lease_at, now), bill.window_ends_at, False)
     if bill.mandate_id == cover.mandate_id and plan in (bill.reason, as_it_is):
         return []
@@ -46,6 +45,7 @@ def decide_cover(
             noticed_cents=bill.next_charge_cents,
             noticed_date=schedule.local_date(bill, plan.collect_at),
             noticed_method=cover.masked,
+            noticed_method_digest=cover.method_digest,
         )
     scheduled = move(planned, "schedule_rest" if bill.collected_cents else "schedule", now=now)
     if plan.needs_notice:
@@ -53,9 +53,17 @@ def decide_cover(
     return [validated, scheduled]
 
 
+def _uncover(bill: Bill, reason: str, *, now: datetime) -> list[Change]:
+    """The payer is told to pay another way, which takes back the notice."""
+    if (bill.state, bill.reason) == ("RECEIVED", reason):
+        return []
+    uncovered = replace(bill, mandate_id=bill.wanted_mandate_id, noticed_at=None)
+    return [move(uncovered, "uncover", reason, now=now)]
+
+
 def decide_due(bill: Bill, *, now: datetime) -> list[Change]:
     if bill.window_ends_at is None or now >= bill.window_ends_at:
-        return come_to_rest(replace(bill, stop="give_up", stop_reason="WINDOW_CLOSED"), now=now)
+        return _close_window(bill, now=now)
     leased = replace(
         bill,
         lease="schedule",
@@ -66,15 +74,23 @@ def decide_due(bill: Bill, *, now: datetime) -> list[Change]:
     return [move(leased, "fall_due", now=now)]
 
 
+def _close_window(bill: Bill, *, now: datetime) -> list[Change]:
+    return come_to_rest(replace(bill, stop="give_up", stop_reason="WINDOW_CLOSED"), now=now)
+
+
 def decide_correction(bill: Bill, answer: Answer, *, now: datetime) -> list[Change]:
     """Money has moved after its lease ended. No charge follows a reversal by itself."""
     if answer.collected_cents == bill.collected_cents:
         return []
-    bill = replace(bill, collected_cents=answer.collected_cents)
-    if answer.kind != Answer.REVERSED:
+    bill = replace(
+        bill,
+        collected_cents=answer.collected_cents,
+        collected_before_plan_cents=min(bill.collected_before_plan_cents, answer.collected_cents),
+    )
+    if answer.kind == Answer.REVERSED:
+        bill = replace(bill, stop="reverse", stop_reason=answer.reason, was_reversed=True)
+    else:
         bill = replace(bill, noticed_at=None)
-    elif bill.outstanding_cents:
-        bill = replace(bill, stop="reverse", stop_reason=answer.reason)
     return tell(bill, "recount", now=now)
 
 
@@ -83,7 +99,13 @@ def decide_answer(bill: Bill, answer: Answer, *, now: datetime) -> list[Change]:
     if not bill.lease or answer.lease_number != bill.lease_number:
         return []
     scheduled, outdated = bill.lease == "schedule", bill.lease_outdated
-    bill = replace(bill, collected_cents=answer.collected_cents, lease="", lease_outdated=False)
+    bill = replace(
+        bill,
+        collected_cents=answer.collected_cents,
+        lease="",
+        lease_outdated=False,
+        pay_now_failure="" if scheduled or answer.kind == Answer.COLLECTED else answer.reason,
+    )
 
     if answer.kind == Answer.COLLECTED:
         bill = replace(bill, noticed_at=None) if bill.stop == "reverse" else next_round(bill)
@@ -93,16 +115,18 @@ def decide_answer(bill: Bill, answer: Answer, *, now: datetime) -> list[Change]:
         return [part, *(come_to_rest(part.bill, now=now) if bill.held else ())]
 
     retry_at = optional_instant(answer, "retry_at")
-    bill = replace(
-        bill, retry_at=now + _AFTER_REFUSAL if answer.kind == Answer.REFUSED else retry_at
-    )
+    if scheduled:
+        refused = answer.kind == Answer.REFUSED
+        bill = replace(bill, retry_at=now + _AFTER_REFUSAL if refused else retry_at)
     # A failed pay-now leaves a schedule standing. A changed bill or mandate is looked at afresh.
     in_window = now < (bill.window_ends_at or datetime.max.replace(tzinfo=UTC))
     afresh = answer.kind == Answer.REFUSED or (outdated and in_window)
     goes_on = afresh if scheduled else not bill.stop
-    if goes_on or bill.stop == "reverse":
+    if goes_on or bill.stop == "reverse" or bill.state != "COLLECTING":
         return come_to_rest(bill, now=now)
     if scheduled and retry_at and bill.window_ends_at and retry_at < bill.window_ends_at:
+        if not in_window:
+            return _close_window(bill, now=now)
         bill = replace(bill, collect_at=max(retry_at, now))
         return [
             move(bill, "retry_rest" if bill.collected_cents else "retry", answer.reason, now=now)

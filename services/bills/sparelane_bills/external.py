@@ -16,6 +16,18 @@ from sparelane_bills.store import BILLS, EXTERNAL, ExternalPayment
 Result = pb.ExternalPayment | Refusal
 
 
+def object_to_repeat(payment: ExternalPayment, amount_cents: int) -> Refusal | None:
+    """A repeat records nothing, so it succeeds only if that very payment still stands."""
+    name = f"Payment {payment.reference!r}"
+    if payment.reversed_at:
+        detail = f"{name} has been reversed. To record it again, use a new reference."
+        return Refusal("FAILED_PRECONDITION", "EXTERNAL_PAYMENT_REVERSED", detail)
+    if payment.amount_cents != amount_cents:
+        detail = f"{name} is recorded on this bill with another amount."
+        return Refusal("ALREADY_EXISTS", "EXTERNAL_PAYMENT_EXISTS", detail)
+    return None
+
+
 async def record_payments(
     tx: Tx, commands: list[Command[pb.RecordExternalPaymentRequest]]
 ) -> list[Result]:
@@ -50,9 +62,8 @@ async def record_payments(
             )
             added.append(payment)
             changes.add(requests.pay_elsewhere(bill, payment.amount_cents, now=tx.now))
-        elif payment.amount_cents != request.amount_cents:
-            detail = f"Payment {request.reference!r} is recorded on this bill with another amount."
-            return Refusal("ALREADY_EXISTS", "EXTERNAL_PAYMENT_EXISTS", detail)
+        elif refusal := object_to_repeat(payment, request.amount_cents):
+            return refusal
         return to_message(pb.ExternalPayment, payment)
 
     async with changing(tx, locked.values()) as changes:

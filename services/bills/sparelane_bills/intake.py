@@ -1,7 +1,7 @@
 """Takes in new bills, and new versions of old ones."""
 
 from datetime import date
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.ids import customer_id, new_id
@@ -20,6 +20,8 @@ from sparelane_bills.store import CUSTOMERS
 from sparelane_bills.views import Views
 
 Result = pb.BillResults.Result
+# Each field that a request may leave out, and its name among the terms.
+_OPTIONAL: Final = {"description": "description", "mandate_id": "wanted_mandate_id"}
 
 
 class Submission(NamedTuple):
@@ -72,8 +74,9 @@ async def submit_bills(views: Views, tx: Tx, batch: list[Submission]) -> list[Re
             return unknown_customer(terms.customer_reference)
         name, merchant = (terms.external_id, terms.merchant_id), merchants[terms.merchant_id]
         if name in ids:
+            absent = [term for field, term in _OPTIONAL.items() if not request.HasField(field)]
             made = requests.resubmit(
-                changes.bills[ids[name]], terms, amend=request.amend, now=tx.now
+                changes.bills[ids[name]], terms, amend=request.amend, absent=absent, now=tx.now
             )
             change = "AMENDED" if made else "UNCHANGED"
         else:

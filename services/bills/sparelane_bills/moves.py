@@ -52,7 +52,7 @@ def come_to_rest(bill: Bill, *, now: datetime) -> list[Change]:
         trigger, reason = "cancel", "CANCELLED_BY_MERCHANT" if bill.cancelled else "PAID_ELSEWHERE"
     elif not bill.outstanding_cents:
         trigger, reason = "collect", ""
-        bill = replace(bill, stop="", stop_reason="")
+        bill = bill if bill.was_reversed else replace(bill, stop="", stop_reason="")
     elif bill.stop:
         trigger, reason = bill.stop, bill.stop_reason
     elif bill.held:
@@ -71,6 +71,7 @@ def next_round(bill: Bill) -> Bill:
         round=bill.round + 1,
         stop="",
         stop_reason="",
+        was_reversed=False,
         noticed_at=None,
         window_ends_at=None,
         retry_at=None,

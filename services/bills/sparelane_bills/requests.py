@@ -1,6 +1,6 @@
 """What each request of a merchant or payer does to a bill. Each gives its changes in order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Final
@@ -52,10 +52,13 @@ def receive(
     return [Change(replace(bill, reason=CHECK_PENDING, check_at=now), "bill.received")]
 
 
-def resubmit(bill: Bill, terms: Terms, *, amend: bool, now: datetime) -> Decided:
-    """With `amend`, the terms have no version: other content makes the next."""
+def resubmit(
+    bill: Bill, terms: Terms, *, amend: bool, absent: Iterable[str] = (), now: datetime
+) -> Decided:
+    """With `amend`, `absent` terms stay as they are, and other content makes the next version."""
     amended = replace(bill, **fields_of(terms))
     if amend:
+        amended = replace(amended, **{name: getattr(bill, name) for name in absent})
         same = replace(amended, version=bill.version) == bill
         amended = bill if same else replace(amended, version=bill.version + 1)
     name = f"Bill {bill.external_id!r}"
@@ -73,7 +76,10 @@ def resubmit(bill: Bill, terms: Terms, *, amend: bool, now: datetime) -> Decided
     if replace(amended, version=bill.version, description=bill.description) == bill:
         # No charge depends on the description, so none is recalled.
         return [move(amended, "describe", bill.reason, now=now)]
-    if amended.due_date != bill.due_date and not bill.plan:
+    if amended.outstanding_cents and not bill.outstanding_cents:
+        # The plan and the notice were for a debt that has been paid.
+        amended = replace(amended, plan="", instalments=(), noticed_at=None, window_ends_at=None)
+    elif amended.due_date != bill.due_date and not bill.plan:
         amended = replace(amended, window_ends_at=None)
     return tell(amended, "amend", now=now)
 
@@ -134,7 +140,8 @@ def set_plan(
         next_round(bill),
         plan="HARDSHIP" if hardship else "INSTALMENTS",
         instalments=tuple(instalments),
-        plan_from_cents=bill.collected_cents + bill.paid_elsewhere_cents,
+        collected_before_plan_cents=bill.collected_cents,
+        elsewhere_before_plan_cents=bill.paid_elsewhere_cents,
     )
     return tell(planned, "set_plan", now=now)
 
@@ -143,11 +150,12 @@ def pay_elsewhere(bill: Bill, cents: int, *, now: datetime) -> list[Change]:
     """Negative `cents` undo such a payment."""
     paid = replace(bill, paid_elsewhere_cents=bill.paid_elsewhere_cents + cents)
     if cents < 0:
+        before_plan = min(paid.elsewhere_before_plan_cents, paid.paid_elsewhere_cents)
         # The payer had no reason to expect this charge.
-        paid = replace(paid, noticed_at=None)
+        paid = replace(paid, noticed_at=None, elsewhere_before_plan_cents=before_plan)
     elif paid.next_charge.due_date != bill.next_charge.due_date:
         # It pays off an instalment, and with it whatever had stopped that one.
-        paid = paid if bill.stop == "reverse" else next_round(paid)
+        paid = paid if bill.was_reversed else next_round(paid)
     return tell(paid, "pay_elsewhere" if cents > 0 else "unpay_elsewhere", now=now)
 
 
@@ -169,7 +177,8 @@ def pay_now(
     leased = replace(
         bill,
         mandate_id=cover.mandate_id,
-        round=bill.round + 1,
+        # A schedule that stands keeps its count of tries.
+        round=bill.round + 1 if bill.stop else bill.round,
         # The payer has been told of a reversal once. If this charge fails too, the bill has failed.
         stop="give_up" if bill.stop else "",
         lease="payer" if payer_present else "pay_now",

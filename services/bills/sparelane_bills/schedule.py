@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from sparelane.attempts.v1.mandates_pb2 import Cover
 from sparelane.calendar import DAY, SYDNEY, Calendar, at_hour
+from sparelane.messages import optional_instant
 from sparelane_bills.bill import Bill
 
 # Sydney time. The earliest of the providers' cut-offs for a day's BECS debits is noon.
@@ -32,7 +33,7 @@ class Plan(NamedTuple):
 
 
 def plan(bill: Bill, cover: Cover, timing: Timing, *, now: datetime) -> Plan | str:
-    """Or else the reason that the bill has to wait for the merchant."""
+    """Or else why not: the cover's `ends_reason`, or a reason to wait for the merchant."""
     charge, zone = bill.next_charge, ZoneInfo(bill.time_zone)
     usual_at, usual_end = _usual_times(charge.due_date, cover.rail, zone, timing)
     if now >= max(usual_end, bill.window_ends_at or usual_end) and not bill.may_be_overdue:
@@ -56,7 +57,7 @@ def plan(bill: Bill, cover: Cover, timing: Timing, *, now: datetime) -> Plan | s
         if (
             charge.amount_cents <= bill.noticed_cents
             and local_date(bill, as_told.collect_at) >= bill.noticed_date
-            and cover.masked == bill.noticed_method
+            and cover.method_digest == bill.noticed_method_digest
         ):
             made = as_told
     if cover.HasField("days_after_due"):
@@ -64,6 +65,10 @@ def plan(bill: Bill, cover: Cover, timing: Timing, *, now: datetime) -> Plan | s
         if made.collect_at >= closes_at:
             return "OUTSIDE_MANDATE_WINDOW"
         made = made._replace(window_ends_at=min(made.window_ends_at, closes_at))
+    if cover_ends_at := optional_instant(cover, "ends_at"):
+        if made.collect_at >= cover_ends_at:
+            return cover.ends_reason
+        made = made._replace(window_ends_at=min(made.window_ends_at, cover_ends_at))
     return made
 
 
