@@ -1,8 +1,8 @@
 """Rows to protobuf messages and back."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
-from functools import cache
+from datetime import UTC, date, datetime
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
@@ -17,20 +17,33 @@ M = TypeVar("M", bound=Message)
 
 def to_message(kind: type[M], row: Row, /, **given: object) -> M:
     """Copies each attribute that `kind` has a field for, unless it is `given`."""
-    names, read, dates = _shared_fields(kind.DESCRIPTOR, cast(Any, type(row)))
+    names, read, converted = _shared_fields(kind.DESCRIPTOR, cast(Any, type(row)))
     values = dict(zip(names, read(row), strict=True), **given)
-    for name in dates:
-        values[name] = values[name] and values[name].isoformat()
+    for name, convert in converted:
+        values[name] = values[name] and convert(values[name])
     return kind(**values)
+
+
+# The rows of a batch share most of their times.
+@lru_cache(256)
+def timestamp(time: datetime) -> Timestamp:
+    converted = Timestamp()
+    converted.FromDatetime(time)
+    return converted
 
 
 @cache
 def _shared_fields(
     message: Any, row: Any
-) -> tuple[list[str], Callable[[Row], tuple[Any, ...]], list[str]]:
+) -> tuple[list[str], Callable[[Row], tuple[Any, ...]], list[tuple[str, Callable[[Any], object]]]]:
     fields = [field for field in message.fields if hasattr(row, field.name)]
     names = [field.name for field in fields]
-    return names, attrgetter(*names), [field.name for field in fields if is_date(field)]
+    converted: list[tuple[str, Callable[[Any], object]]] = [
+        (field.name, date.isoformat if is_date(field) else timestamp)
+        for field in fields
+        if is_date(field) or field.message_type is Timestamp.DESCRIPTOR
+    ]
+    return names, attrgetter(*names), converted
 
 
 def is_date(field: Any) -> bool:

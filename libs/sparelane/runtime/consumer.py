@@ -24,6 +24,10 @@ BATCH_EVENTS_MAX: Final = 2000
 # Entries beyond this are dropped, and read from the producer when their turn comes.
 INBOX_ENTRIES_MAX: Final = 256
 SILENCE_SECONDS: Final = 5.0
+# A transaction costs about as much as a hundred events. After a batch of this size more are on
+# their way, so it pays to let them gather. A quiet system never waits.
+_BUSY_EVENTS: Final = 100
+_GATHER_SECONDS: Final = 0.25
 
 
 class Cursor(Row):
@@ -106,6 +110,8 @@ class Consumer:
                 if batch[0].entry.epoch == self._epoch:
                     with suppress(_Gap):
                         await self._apply(batch)
+                        if _BUSY_EVENTS <= len(batch) < BATCH_EVENTS_MAX:
+                            await asyncio.sleep(_GATHER_SECONDS)
                         continue
                 await self.catch_up()
             silent = not await wait(self._arrived, SILENCE_SECONDS)

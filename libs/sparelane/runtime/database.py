@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Final, Protocol, TypeVar
 
 from google.protobuf.message import Message
-from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import rising_micros
+from sparelane.messages import timestamp
 from sparelane.runtime import log, telemetry
 from sparelane.runtime.clock import Clock
 from sparelane.runtime.faults import sql_state
@@ -54,8 +54,7 @@ class Tx:
         self.now = now
         self.woken: set[str] = set()
         self._events: list[Event] = []
-        self._occurred_at = Timestamp()
-        self._occurred_at.FromDatetime(now)
+        self._occurred_at = timestamp(now)
 
     def emit(self, event_type: str, data: Message, about: About) -> None:
         event = Event(

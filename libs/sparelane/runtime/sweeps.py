@@ -1,6 +1,7 @@
 """Tells when the whole stack has nothing left to do."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from typing import Final
 
@@ -11,7 +12,7 @@ from sparelane.runtime.client import Client
 
 Sweep = Sequence[StatusResponse]
 
-_PAUSE_SECONDS_MAX: Final = 0.2
+_PAUSE_SECONDS_MAX: Final = 0.6
 
 
 async def sweep(client: Client) -> Sweep:
@@ -43,7 +44,7 @@ async def until_at_rest(client: Client) -> Sweep:
     One is not enough: work may move to a service that was read from one that was not.
     """
     before: Sweep = []
-    pause_seconds = 0.005
+    started = time.monotonic()
     while True:
         try:
             statuses = await sweep(client)
@@ -53,8 +54,8 @@ async def until_at_rest(client: Client) -> Sweep:
             statuses = []
         if not statuses or any(is_busy(status, statuses) for status in statuses):
             before = []
-            await asyncio.sleep(pause_seconds)
-            pause_seconds = min(pause_seconds * 1.5, _PAUSE_SECONDS_MAX)
+            # Sweeps take time from the work that they wait for, so a long wait makes fewer.
+            await asyncio.sleep(min(0.01 + (time.monotonic() - started) / 8, _PAUSE_SECONDS_MAX))
         elif progress(before) == progress(statuses):
             return statuses
         else:

@@ -53,6 +53,12 @@ BILLS: Final = Table("bills", Bill)
 EXTERNAL: Final = Table("external_payments", ExternalPayment)
 HISTORY: Final = Table("bill_history", BillChange, key=["bill_id", "revision"])
 
+HAS_EMAIL: Final = (
+    sa.select(CUSTOMERS.c.email != "")
+    .where(CUSTOMERS.c.id == BILLS.c.customer_id)
+    .scalar_subquery()
+)
+
 
 async def lock_by_external_id(tx: Tx, names: Collection[tuple[str, str]]) -> list[Bill]:
     """Each name is an external id and its merchant's id."""

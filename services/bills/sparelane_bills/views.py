@@ -33,7 +33,7 @@ class Views:
     async def get_addressees(
         self, tx: Tx, request: pb.GetAddresseesRequest
     ) -> pb.GetAddresseesResponse:
-        bills = (await BILLS.by_id(tx, request.bill_ids)).values()
+        bills = await BILLS.select(tx, any_of(BILLS.c.id, request.bill_ids), store.HAS_EMAIL)
         customers = await CUSTOMERS.by_id(tx, (bill.customer_id for bill in bills))
         addressees = {
             bill.id: pb.GetAddresseesResponse.Addressee(
