@@ -186,7 +186,7 @@ async def test_a_bad_row_is_reported_by_number_and_the_rest_go_on(table_world):
 
 
 async def test_nul_in_any_path_or_query_is_refused(table_world, merchant, nothing_stored):
-    urls = [("GET", "/pay/a%00b")]
+    urls = []
     for rpc, method, path in ROUTES:
         assert OPERATOR in rpc.roles
         fields = rpc.request.DESCRIPTOR.fields
@@ -197,6 +197,7 @@ async def test_nul_in_any_path_or_query_is_refused(table_world, merchant, nothin
             urls += [(method, f"{path}?{name}=a%00b") for name in texts]
 
     statuses = {url: refusal(await table_world.operator.send(*url))[0] for url in urls}
+    statuses["the payer's page"] = (await table_world.http.get("/pay/a%00b")).status_code
 
     assert {url: status for url, status in statuses.items() if status not in (404, 422)} == {}
 
