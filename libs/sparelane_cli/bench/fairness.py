@@ -3,18 +3,21 @@
 import asyncio
 import statistics
 import time
-from datetime import date
+from datetime import date, datetime, timedelta
 from typing import Final
 
 import msgspec
 
-from sparelane.calendar import DAY
+from sparelane.calendar import DAY, SYDNEY, at_hour
 from sparelane_cli.bench.lifecycle import DUE, START
+from sparelane_cli.errors import Failure
 from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Payer, Rehearsal, rehearse
 from sparelane_cli.rest import Api, Json
 
+_RUN_AT: Final = at_hour(DUE - 3 * DAY, 9, SYDNEY)
 _SINGLES: Final = 100
+_PATIENCE_SECONDS: Final = 120
 _POLL_SECONDS: Final = 0.05
 _BETWEEN_SINGLES_SECONDS: Final = 2
 
@@ -35,11 +38,11 @@ async def bench_fairness(bills: int) -> FairnessResult:
         await _add_merchant(rehearsal, "Large", bills, DUE)
         small = await _add_merchant(rehearsal, "Small", _SINGLES, DUE + 30 * DAY)
         singles = [bill async for bill in small.rows("/v1/bills")]
-        await rehearsal.advance(DUE - 3 * DAY)
+        await _advance(rehearsal, _RUN_AT - timedelta(seconds=1))
 
         say("Paying single bills while the run is charged")
         started, waits = time.perf_counter(), []
-        run = asyncio.create_task(rehearsal.advance(DUE - 2 * DAY))
+        run = asyncio.create_task(_advance(rehearsal, _RUN_AT))
         for single in singles:
             waits.append(await _pay(small, single))
             if (await asyncio.wait([run], timeout=_BETWEEN_SINGLES_SECONDS))[0]:
@@ -57,6 +60,10 @@ async def bench_fairness(bills: int) -> FairnessResult:
     )
 
 
+async def _advance(rehearsal: Rehearsal, to: datetime) -> None:
+    await rehearsal.operator.post("/v1/sandbox/clock", {"to": to}, patient=True)
+
+
 async def _add_merchant(rehearsal: Rehearsal, name: str, bills: int, due: date) -> Api:
     payers = [Payer(f"Customer {n}", 1000, [("card", f"ok:{name}{n}")]) for n in range(bills)]
     merchant = await rehearsal.add_merchant(name, payers)
@@ -71,7 +78,9 @@ async def _add_merchant(rehearsal: Rehearsal, name: str, bills: int, due: date) 
 async def _pay(merchant: Api, bill: Json) -> float:
     started, path = time.perf_counter(), f"/v1/bills/{bill['id']}"
     await merchant.post(f"{path}/pay", {"version": 1, "amount_cents": bill["amount_cents"]})
-    while not (await merchant.get(f"{path}/attempts", state="SUCCEEDED"))["data"]:  # noqa: ASYNC110
+    while not (await merchant.get(f"{path}/attempts", state="SUCCEEDED"))["data"]:
+        if time.perf_counter() - started > _PATIENCE_SECONDS:
+            raise Failure(f"{bill['id']} was not charged within {_PATIENCE_SECONDS} seconds.")
         await asyncio.sleep(_POLL_SECONDS)
     return time.perf_counter() - started
 
