@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, TypeGuard, cast
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -34,10 +34,14 @@ def resume(request: Any) -> Any:
     return earlier
 
 
+def is_owned(row: R | None, merchant_id: str) -> TypeGuard[R]:
+    """Whether the row exists and is that merchant's. An operator's empty `merchant_id` is any."""
+    return row is not None and merchant_id in ("", cast(Any, row).merchant_id)
+
+
 async def get(tx: Tx, table: Table[R], kind: str, wanted: str, merchant_id: str) -> R:
-    """One row by id, if it is that merchant's. An empty `merchant_id` is any merchant."""
     row = (await table.by_id(tx, [wanted])).get(wanted)
-    if row is None or merchant_id not in ("", getattr(row, table.c.merchant_id.name)):
+    if not is_owned(row, merchant_id):
         raise not_found(kind, wanted[:200])
     return row
 

@@ -12,6 +12,7 @@ from sparelane.rows import fields_of
 from sparelane.runtime import idempotency
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
+from sparelane.runtime.reads import is_owned
 from sparelane.runtime.tables import any_pair
 from sparelane.runtime.writes import Command
 from sparelane_attempts import mandate_rules as rules
@@ -100,7 +101,7 @@ async def change_mandates(
 
     def change(request: Any) -> pb.Mandate | Refusal:
         mandate = mandates.get(request.id)
-        if mandate is None or request.merchant_id not in ("", mandate.merchant_id):
+        if not is_owned(mandate, request.merchant_id):
             return not_found("mandate", request.id)
         apply(rules.catch_up(mandate, now=tx.now))
         decided = _check_consent(tx, request) or rule(mandates[mandate.id], request, tx.now)

@@ -8,6 +8,7 @@ from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.reads import is_owned
 from sparelane.runtime.writes import Command
 from sparelane_bills import requests
 from sparelane_bills.bill import Bill, Instalment
@@ -32,7 +33,7 @@ async def apply(
 ) -> list[pb.Bill | Refusal]:
     def one(changes: Changes, item: Item) -> pb.Bill | Refusal:
         bill = changes.bills.get(item.request.id)
-        if bill is None or item.request.merchant_id not in ("", bill.merchant_id):
+        if not is_owned(bill, item.request.merchant_id):
             return not_found("bill", item.request.id)
         if isinstance(made := decide(bill, item, tx.now), Refusal):
             return made

@@ -9,7 +9,7 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import SETTINGS
-from sparelane.runtime.reads import get, page
+from sparelane.runtime.reads import get, is_owned, page
 from sparelane.runtime.writes import Command
 from sparelane_bills.store import CUSTOMERS, Customer
 
@@ -61,7 +61,7 @@ async def update_customers(
 
     def update(key: str, request: pb.UpdateCustomerRequest) -> pb.Customer | Refusal:
         customer = customers.get(key)
-        if customer is None or request.merchant_id not in ("", customer.merchant_id):
+        if not is_owned(customer, request.merchant_id):
             return not_found("customer", request.id or request.reference)
         if request.reference not in ("", customer.reference):
             return Refusal("INVALID_ARGUMENT", "INVALID_FIELD", "reference: it cannot be changed")

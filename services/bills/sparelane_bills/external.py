@@ -6,7 +6,7 @@ from sparelane.messages import to_message
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.reads import get, page
+from sparelane.runtime.reads import get, is_owned, page
 from sparelane.runtime.tables import any_of, any_pair
 from sparelane.runtime.writes import Command
 from sparelane_bills import requests
@@ -44,10 +44,9 @@ async def record_payments(
         bill = changes.bills.get(
             request.bill_id or ids.get((request.external_id, request.merchant_id), "")
         )
-        if (
-            bill is None
-            or request.merchant_id not in ("", bill.merchant_id)
-            or request.external_id not in ("", bill.external_id)
+        if not is_owned(bill, request.merchant_id) or request.external_id not in (
+            "",
+            bill.external_id,
         ):
             return not_found("bill", request.external_id or request.bill_id)
         if (payment := payments.get((bill.id, request.reference))) is None:
@@ -81,7 +80,7 @@ async def reverse_payments(
 
     def reverse(request: pb.ReverseExternalPaymentRequest) -> Result:
         payment = payments.get(request.id)
-        if payment is None or request.merchant_id not in ("", payment.merchant_id):
+        if not is_owned(payment, request.merchant_id):
             return not_found("external_payment", request.id)
         if not payment.reversed_at:
             payment = payments[payment.id] = replace(payment, reversed_at=tx.now)

@@ -7,7 +7,7 @@ from sparelane.notifier.v1 import webhooks_pb2 as pb
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.reads import page
+from sparelane.runtime.reads import is_owned, page
 from sparelane.runtime.writes import Command
 from sparelane_notifier.webhooks.policy import Answer, next_try_at
 from sparelane_notifier.webhooks.store import (
@@ -64,7 +64,7 @@ async def resend(
 
     def add(request: pb.ResendEventRequest) -> pb.Resend | Refusal:
         endpoint, event = endpoints.get(request.endpoint_id), events.get(request.event_id)
-        if endpoint is None or request.merchant_id not in ("", endpoint.merchant_id):
+        if not is_owned(endpoint, request.merchant_id):
             return not_found("endpoint", request.endpoint_id)
         if event is None or event.merchant_id != endpoint.merchant_id:
             return not_found("event", request.event_id)

@@ -12,7 +12,7 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import SETTINGS
-from sparelane.runtime.reads import get, page
+from sparelane.runtime.reads import get, is_owned, page
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.writes import Command
 from sparelane_notifier.webhooks.catalogue import EVERYTHING, check_filters
@@ -125,7 +125,7 @@ async def apply(
 
     def change(request: Any) -> pb.WebhookEndpoint | Refusal:
         endpoint = endpoints.get(request.id)
-        if endpoint is None or request.merchant_id not in ("", endpoint.merchant_id):
+        if not is_owned(endpoint, request.merchant_id):
             return not_found("endpoint", request.id)
         if isinstance(changed := decide(endpoint, request, tx.now), Refusal):
             return changed
