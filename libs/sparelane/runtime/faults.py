@@ -16,6 +16,7 @@ log = logging.getLogger("sparelane")
 # PostgreSQL's error classes: connection, lost race, no resources, shut down, I/O; then a lock
 # timeout, a session ended for idling and a primary that has become a standby.
 _PASSING_SQL_STATES = ("08", "40", "53", "57", "58", "55P03", "25P03", "25006")
+_CANCEL_AGAIN_SECONDS = 1
 
 
 def sql_state(error: BaseException) -> str:
@@ -68,6 +69,15 @@ async def together(*jobs: Awaitable[object]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        ended = asyncio.gather(*tasks, return_exceptions=True)
+        # A library can swallow a cancellation that comes just as its own wait ends.
+        interrupted = False
+        while not ended.done():
+            for task in tasks:
+                task.cancel()
+            try:
+                await asyncio.wait([ended], timeout=_CANCEL_AGAIN_SECONDS)
+            except asyncio.CancelledError:
+                interrupted = True
+        if interrupted:
+            raise asyncio.CancelledError
