@@ -1,7 +1,7 @@
 """Who is calling, and what that lets them do."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, Final, NamedTuple
 
 from cachetools import TTLCache
@@ -19,6 +19,14 @@ _REMEMBER_SECONDS: Final = 60
 class Caller(NamedTuple):
     role: Role
     merchant_id: str = ""
+    # The holder's name, as records show it. A rotation keeps it.
+    person: str = ""
+    # The lasting ids of the people who may be behind the key.
+    hands: tuple[str, ...] = ()
+
+    def is_other_than(self, hands: Iterable[str]) -> bool:
+        """Whether this caller is a second person to the one whose `hands` were stored."""
+        return set(self.hands).isdisjoint(hands)
 
     def confine(self, request: Any) -> Refusal | None:
         """Ties a merchant's request to that merchant, so that no handler has to remember to."""
@@ -28,6 +36,10 @@ class Caller(NamedTuple):
             return not_found("merchant", request.merchant_id[:200])
         request.merchant_id = self.merchant_id
         return None
+
+
+ROOT: Final = Caller(OPERATOR, person="root", hands=("root",))
+_SERVICE: Final = Caller(SERVICE, person="sparelane", hands=("sparelane",))
 
 
 def key_digest(key: str) -> bytes:
@@ -44,8 +56,8 @@ class Authenticator:
     def __init__(self, settings: Settings, client: Client) -> None:
         self._client = client
         self._own = {
-            key_digest(settings.operator_key.get_secret_value()): Caller(OPERATOR),
-            key_digest(settings.service_key.get_secret_value()): Caller(SERVICE),
+            key_digest(settings.operator_key.get_secret_value()): ROOT,
+            key_digest(settings.service_key.get_secret_value()): _SERVICE,
         }
         self._merchants: TTLCache[bytes, Caller] = TTLCache(100_000, _REMEMBER_SECONDS)
 
@@ -56,7 +68,8 @@ class Authenticator:
             request = AuthenticateRequest(key_digest=digest)
             known = await self._client.call(request, AuthenticateResponse, wait_for_ready=True)
             if known.merchant_id:
-                caller = self._merchants[digest] = Caller(MERCHANT, known.merchant_id)
+                caller = Caller(MERCHANT, known.merchant_id, "owner", (known.merchant_id,))
+                self._merchants[digest] = caller
         if caller is None:
             detail = "Send a valid key as `Authorization: Bearer KEY`."
             raise Refusal("UNAUTHENTICATED", "UNAUTHENTICATED", detail)

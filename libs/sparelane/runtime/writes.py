@@ -24,6 +24,7 @@ class Command(NamedTuple, Generic[M]):
 
     request: M
     traceparent: str
+    caller: Caller
 
 
 class _Call(NamedTuple):
@@ -85,7 +86,7 @@ class Writer:
         key = request.idempotency_key and f"{caller.merchant_id}/{request.idempotency_key}"
         digest = idempotency.digest(request) if key else b""
         traceparent = telemetry.current_traceparent()
-        call = _Call(key, digest, [Command(item, traceparent) for item in items])
+        call = _Call(key, digest, [Command(item, traceparent, caller) for item in items])
         if getattr(request, "dry_run", False):
             # Alone in its batch, so that it does not see another dry run's changes.
             answer = await self._dry_runs.submit(call, BATCH_SIZE_MAX)

@@ -63,7 +63,10 @@ async def create_mandates(tx: Tx, commands: list[Checked]) -> list[Result | Refu
         tx.emit("mandate.created", event_data(mandate), mandate)
         return Result(mandate=mandate_message(mandate), change="CREATED")
 
-    results = [each if isinstance(each, Refusal) else create(*each) for each in commands]
+    results = [
+        each if isinstance(each, Refusal) else create(each.request, each.traceparent)
+        for each in commands
+    ]
     await MANDATES.insert(tx, created)
     await _keep_versions(tx, created)
     return results

@@ -40,7 +40,10 @@ async def prepare(
         covers = await check_mandates(client, map(question, terms))
     except Refusal:
         covers = {}
-    return [Submission(*command, own, covers) for command, own in zip(commands, terms, strict=True)]
+    return [
+        Submission(command.request, command.traceparent, own, covers)
+        for command, own in zip(commands, terms, strict=True)
+    ]
 
 
 def terms_of(request: pb.CreateBillRequest) -> Terms:

@@ -65,7 +65,7 @@ async def create_merchants(
         tx.emit("merchant.created", own, about)
         return to_message(pb.Merchant, merchant, api_key=key)
 
-    results = [create(*command) for command in commands]
+    results = [create(each.request, each.traceparent) for each in commands]
     await MERCHANTS.insert(tx, merchants)
     await API_KEYS.insert(tx, keys)
     await store_settings(tx, settings)

@@ -41,7 +41,7 @@ async def update_settings(
             tx.emit("merchant.updated", after, about)
         return after
 
-    results = [update(*command) for command in commands]
+    results = [update(each.request, each.traceparent) for each in commands]
     await store_settings(tx, settings.values())
     return results
 
