@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
 from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
@@ -13,11 +13,15 @@ from sparelane.runtime.client import Client
 Sweep = Sequence[StatusResponse]
 
 _PAUSE_SECONDS_MAX: Final = 0.6
+_SHORT_SECONDS: Final = 1
 
 
-async def sweep(client: Client) -> Sweep:
-    calls = (client.call(StatusRequest(), StatusResponse, to=name) for name in client.targets)
-    return await asyncio.gather(*calls)
+async def sweep(client: Client, names: Collection[str] = ()) -> Sweep:
+    """Asks the named services, or all of them."""
+    asked = names or client.targets
+    return await asyncio.gather(
+        *(client.call(StatusRequest(), StatusResponse, to=n) for n in asked)
+    )
 
 
 def lag(status: StatusResponse, statuses: Sweep) -> int:
@@ -38,25 +42,32 @@ def progress(statuses: Sweep) -> list[object]:
     return [(status.head, list(status.cursors), status.next_timer_at) for status in statuses]
 
 
-async def until_at_rest(client: Client) -> Sweep:
-    """Returns once every service is up and two sweeps in a row are drained and the same.
+async def until_at_rest(client: Client, known: Sweep = ()) -> Sweep:
+    """Returns once every service is drained, and a further sweep finds all of them the same.
 
-    One is not enough: work may move to a service that was read from one that was not.
+    One sweep is not enough: work may move to a service that was read from one that was not.
+    `known` is an earlier sweep to start from.
     """
-    before: Sweep = []
     started = time.monotonic()
+    busy = _busy(known)
     while True:
+        waited_seconds = time.monotonic() - started
         try:
-            statuses = await sweep(client)
+            # Most waits are short, and for one or two services. Only those are asked again.
+            answers = await sweep(client, busy if waited_seconds < _SHORT_SECONDS else ())
         except Refusal as refusal:
             if refusal.status != "UNAVAILABLE":
                 raise
-            statuses = []
-        if not statuses or any(is_busy(status, statuses) for status in statuses):
-            before = []
-            # Sweeps take time from the work that they wait for, so a long wait makes fewer.
-            await asyncio.sleep(min(0.01 + (time.monotonic() - started) / 8, _PAUSE_SECONDS_MAX))
-        elif progress(before) == progress(statuses):
-            return statuses
+            known = ()
         else:
-            before = statuses
+            if not busy and not _busy(answers) and progress(answers) == progress(known):
+                return answers
+            known = list({status.service: status for status in (*known, *answers)}.values())
+        busy = _busy(known)
+        if busy or not known:
+            # Sweeps take time from the work that they wait for, so a long wait makes fewer.
+            await asyncio.sleep(min(0.01 + waited_seconds / 8, _PAUSE_SECONDS_MAX))
+
+
+def _busy(statuses: Sweep) -> set[str]:
+    return {status.service for status in statuses if is_busy(status, statuses)}

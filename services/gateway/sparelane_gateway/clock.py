@@ -39,7 +39,10 @@ class ClockKeeper:
                 timers = (instant(s.next_timer_at) for s in statuses if s.HasField("next_timer_at"))
                 now = max(min([to, *timers]), now)
                 await self._set(SetClockRequest(to=now))
-                statuses = await until_at_rest(self._client)
+                # This shows whose timers have fallen due, and so whom to wait for first.
+                for status in statuses:
+                    status.now_at.FromDatetime(now)
+                statuses = await until_at_rest(self._client, statuses)
         return pb.SandboxClock(now_at=max(now, to))
 
     async def _set(self, request: SetClockRequest) -> None:
