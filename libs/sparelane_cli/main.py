@@ -1,5 +1,6 @@
 """The `sparelane` command. Each command imports its own work, so that `--help` answers at once."""
 
+import gc
 import logging
 import os
 import sys
@@ -66,6 +67,8 @@ def dev(
 @app.command()
 def serve(name: Service) -> None:
     """Run one service, configured by SPARELANE_* variables."""
+    # Imports leave almost no garbage, and looking for it slows the start. `serve` turns this on.
+    gc.disable()
     from sparelane.runtime.serve import serve
 
     with _explaining_settings():

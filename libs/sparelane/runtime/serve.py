@@ -32,6 +32,7 @@ def serve(name: str) -> None:
         # Batches make many short-lived objects and few cycles.
         gc.freeze()
         gc.set_threshold(20_000)
+        gc.enable()
         await run(service)
 
     uvloop.run(main())
