@@ -11,7 +11,7 @@ from processes import all_gone, family, until
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack import processes
 from sparelane_cli.stack.ports import HOST, reserve_port
-from sparelane_cli.stack.processes import Program, Supervisor, together
+from sparelane_cli.stack.processes import Program, Supervisor, run_all
 
 
 class Script:
@@ -67,7 +67,7 @@ async def test_death_during_start_fails_with_the_log_and_stops_the_rest(tmp_path
     broken = Script(tmp_path, "until [ -e pid ]; do :; done; echo out of cheese >&2; exit 3")
     with pytest.raises(Failure, match=r"(?s)status 3 while starting.*out of cheese"):
         async with supervisor:
-            await together(*(supervisor.start(s.program, s.is_up) for s in (slow, broken)))
+            await run_all(*(supervisor.start(s.program, s.is_up) for s in (slow, broken)))
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "pid").read_text()), 0)
 

@@ -14,7 +14,7 @@ from sparelane_cli.errors import Failure
 from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Payer, Rehearsal, rehearse
 from sparelane_cli.rest import Api, Json, connect
-from sparelane_cli.stack.processes import together
+from sparelane_cli.stack.processes import run_all
 
 MERCHANTS: Final = 50
 DECLINED_ONE_IN: Final = 10
@@ -65,7 +65,7 @@ async def bench_lifecycle(bills: int) -> Result:
         pids = stack.ready.pids
         async with measuring(pids) as processes:
             started = time.perf_counter()
-            await together(*(_submit(shares[client::CLIENTS]) for client in range(CLIENTS)))
+            await run_all(*(_submit(shares[client::CLIENTS]) for client in range(CLIENTS)))
             await rehearsal.finish(DUE)
             # The clock moves on only when no webhook is due or in flight.
             receiver.expect(bills)

@@ -139,7 +139,7 @@ class Supervisor:
         return Failure(f"{program.name} {what}. The end of {path}:\n{tail}")
 
 
-async def together(*steps: Coroutine[Any, Any, None]) -> None:
+async def run_all(*steps: Coroutine[Any, Any, None]) -> None:
     """Runs the steps at once. The first to fail cancels the rest, and its error is raised."""
     try:
         async with asyncio.TaskGroup() as group:

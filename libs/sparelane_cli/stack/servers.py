@@ -9,7 +9,7 @@ from sparelane_cli.stack.keys import load_keys
 from sparelane_cli.stack.nats import Nats
 from sparelane_cli.stack.ports import reserve_port
 from sparelane_cli.stack.postgres import Postgres
-from sparelane_cli.stack.processes import OnUp, Supervisor, together
+from sparelane_cli.stack.processes import OnUp, Supervisor, run_all
 
 
 class Servers(NamedTuple):
@@ -27,5 +27,5 @@ async def run_servers(data: Path, on_up: OnUp = lambda *_: None) -> AsyncIterato
         )
         nats = Nats(data / "nats", port=reserve_port(exits), token=keys.nats)
         async with Supervisor(data / "logs", on_up) as supervisor:
-            await together(postgres.start(supervisor), nats.start(supervisor))
+            await run_all(postgres.start(supervisor), nats.start(supervisor))
             yield Servers(postgres.dsn, nats.url)

@@ -14,7 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from sparelane_cli.stack.keys import Keys
 from sparelane_cli.stack.names import HTTP_SERVICES, SERVICES
 from sparelane_cli.stack.ports import HOST, reserve_port
-from sparelane_cli.stack.processes import Program, Supervisor, together
+from sparelane_cli.stack.processes import Program, Supervisor, run_all
 
 
 class Services:
@@ -76,7 +76,7 @@ class Services:
                 env=env | {"SPARELANE_LISTEN": address},
             )
             starts.append(supervisor.start(program, partial(_is_serving, address)))
-        await together(*starts)
+        await run_all(*starts)
 
 
 def _is_setting(variable: str) -> bool:

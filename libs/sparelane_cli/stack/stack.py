@@ -16,7 +16,7 @@ from sparelane_cli.stack.files import hold_directory
 from sparelane_cli.stack.keys import KEYS_FILE, load_keys
 from sparelane_cli.stack.mailbox import MAILDIR, start_mailbox
 from sparelane_cli.stack.names import SERVICES
-from sparelane_cli.stack.processes import Supervisor, together
+from sparelane_cli.stack.processes import Supervisor, run_all
 from sparelane_cli.stack.ready import READY_FILE, Ready, write_ready
 from sparelane_cli.stack.servers import Servers, run_servers
 from sparelane_cli.stack.services import Services
@@ -67,7 +67,7 @@ class Stack:
                 await migrate(name, url)
             await services.start(supervisor, name, url)
 
-        await together(*map(start_service, SERVICES))
+        await run_all(*map(start_service, SERVICES))
         self.ready = Ready(
             gateway=services.url("gateway"),
             sandbox=services.url("sandbox"),
