@@ -2,6 +2,12 @@ import pytest
 from world import run_world
 
 
+def pytest_collection_modifyitems(items):
+    """Files that ask for more time go first, so that no worker is left with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("timeout")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture(scope="module")
 async def module_world():
     async with run_world() as world:
