@@ -28,7 +28,18 @@ def serve_runtime(service: Service) -> None:
     # One statement, so that work passing from one table to another is seen in one of them.
     query = sa.select(*(v.label(k) for k, v in (figures | service.next_due).items()))
 
-    async def status(tx: Tx, request: pb.StatusRequest) -> pb.StatusResponse:
+    database = service.database
+    # Each step of the sandbox clock makes these calls, and a transaction would double their cost.
+    direct = database.engine.execution_options(isolation_level="AUTOCOMMIT")
+
+    async def status(request: pb.StatusRequest) -> pb.StatusResponse:
+        async with direct.connect() as db:
+            tx = Tx(db, await database.clock.read(db))
+            answer = await read_status(tx)
+            await tx.flush()
+        return answer
+
+    async def read_status(tx: Tx) -> pb.StatusResponse:
         row = dict((await tx.db.execute(query)).mappings().one())
         timers = {name: at for name in service.next_due if (at := row.pop(name))}
         tx.woken |= {name for name, at in timers.items() if at <= tx.now}
@@ -43,7 +54,7 @@ def serve_runtime(service: Service) -> None:
 
     def read_events(caller: Caller, request: pb.ReadEventsRequest) -> AsyncIterator[LogEntry]:
         after = request.after_sequence
-        return tail(service.database, service.session, after=after, follow=request.follow)
+        return tail(database, service.session, after=after, follow=request.follow)
 
     async def check(tx: Tx, request: pb.AuditRequest) -> pb.AuditResponse:
         violations = await audit.check_history(tx, [table.name for table in service.history])
@@ -51,14 +62,15 @@ def serve_runtime(service: Service) -> None:
             violations += await own_check(tx)
         return pb.AuditResponse(violations=violations)
 
-    async def set_clock(tx: Tx, request: pb.SetClockRequest) -> pb.SetClockResponse:
-        clock = service.database.clock
+    async def set_clock(request: pb.SetClockRequest) -> pb.SetClockResponse:
+        clock = database.clock
         if not isinstance(clock, SandboxClock):
             raise Refusal("FAILED_PRECONDITION", "NOT_A_SANDBOX", "This service keeps real time.")
-        await clock.advance(tx.db, instant(request.to))
+        async with direct.connect() as db:
+            await clock.advance(db, instant(request.to))
         return pb.SetClockResponse()
 
-    service.read(pb.StatusRequest, status)
+    service.answer(pb.StatusRequest, status)
     service.read(pb.AuditRequest, check)
-    service.read(pb.SetClockRequest, set_clock)
+    service.answer(pb.SetClockRequest, set_clock)
     service.handlers[contracts.find(pb.ReadEventsRequest)] = read_events
