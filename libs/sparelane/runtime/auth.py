@@ -1,18 +1,29 @@
 """Who is calling, and what that lets them do."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+from functools import cache
 from typing import Any, Final, NamedTuple
 
 from cachetools import TTLCache
+from google.protobuf.message import Message
 
-from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR, SERVICE, Role
-from sparelane.gateway.v1.gateway_pb2 import AuthenticateRequest, AuthenticateResponse
+from sparelane.core.v1 import core_pb2
+from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR, READ, SERVICE, Event, Role, Scope
+from sparelane.gateway.v1.keys_pb2 import AuthenticateRequest, AuthenticateResponse
+from sparelane.messages import optional_instant
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
+from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.session import Session
 from sparelane.runtime.settings import Settings
 
-MERCHANT_KEY_PREFIX: Final = "spl_"
+KEY_PREFIX: Final = "spl_"
+KEY_ENDED: Final = ("key.rotated", "key.revoked")
+ALL_SCOPES: Final = frozenset(Scope.values()[1:])
+_FORGET: Final = "keys"
+# Bounds the life of a revoked key on a replica that the news does not reach.
 _REMEMBER_SECONDS: Final = 60
 
 
@@ -21,8 +32,10 @@ class Caller(NamedTuple):
     merchant_id: str = ""
     # The holder's name, as records show it. A rotation keeps it.
     person: str = ""
-    # The lasting ids of the people who may be behind the key.
+    # The lasting ids of the people who may be behind the key, the holder's first.
     hands: tuple[str, ...] = ()
+    key_id: str = ""
+    scopes: frozenset[int] = frozenset()
 
     def is_other_than(self, hands: Iterable[str]) -> bool:
         """Whether this caller is a second person to the one whose `hands` were stored."""
@@ -37,9 +50,36 @@ class Caller(NamedTuple):
         request.merchant_id = self.merchant_id
         return None
 
+    def redact(self, answer: Message) -> None:
+        """Clears the fields that need a scope which this caller lacks."""
+        for field, scope in _guarded_fields(answer.DESCRIPTOR, self.scopes):
+            if scope:
+                answer.ClearField(field.name)
+            elif field.is_repeated:
+                content = getattr(answer, field.name)
+                for each in content.values() if hasattr(content, "values") else content:
+                    self.redact(each)
+            elif answer.HasField(field.name):
+                self.redact(getattr(answer, field.name))
 
-ROOT: Final = Caller(OPERATOR, person="root", hands=("root",))
-_SERVICE: Final = Caller(SERVICE, person="sparelane", hands=("sparelane",))
+
+ROOT: Final = Caller(OPERATOR, "", "root", ("root",), "root", ALL_SCOPES)
+SPARELANE: Final = Caller(SERVICE, "", "sparelane", ("sparelane",), "service", ALL_SCOPES)
+
+
+@cache
+def _guarded_fields(message: Any, scopes: frozenset[int]) -> list[tuple[Any, int]]:
+    """Each field that needs another scope, with that scope, or that holds such a field, with 0."""
+
+    def guarded(kind: Any, outer: tuple[Any, ...]) -> Iterator[tuple[Any, int]]:
+        for field in kind.fields:
+            scope, inner = field.GetOptions().Extensions[core_pb2.shown_to], field.message_type
+            if scope and scope not in scopes:
+                yield field, scope
+            elif inner and inner not in outer and any(guarded(inner, (*outer, inner))):
+                yield field, 0
+
+    return list(guarded(message, ()))
 
 
 def key_digest(key: str) -> bytes:
@@ -52,28 +92,76 @@ def bearer_key(authorization: str) -> str:
     return key.strip() if scheme.lower() == "bearer" else ""
 
 
-class Authenticator:
-    def __init__(self, settings: Settings, client: Client) -> None:
-        self._client = client
-        self._own = {
-            key_digest(settings.operator_key.get_secret_value()): ROOT,
-            key_digest(settings.service_key.get_secret_value()): _SERVICE,
-        }
-        self._merchants: TTLCache[bytes, Caller] = TTLCache(100_000, _REMEMBER_SECONDS)
+class _Known(NamedTuple):
+    caller: Caller
+    expires_at: datetime | None = None
+    independent_at: datetime | None = None
 
-    async def admit(self, key: str, roles: Collection[int]) -> Caller:
+
+class Authenticator:
+    """Asks the gateway about a key once, and again when any key has been rotated or revoked."""
+
+    def __init__(self, settings: Settings, client: Client, database: Database) -> None:
+        self._client = client
+        self._database = database
+        self._own = {
+            key_digest(settings.operator_key.get_secret_value()): _Known(ROOT),
+            key_digest(settings.service_key.get_secret_value()): _Known(SPARELANE),
+        }
+        self.forget()
+
+    def forget(self) -> None:
+        self._issued: TTLCache[bytes, _Known] = TTLCache(100_000, _REMEMBER_SECONDS)
+
+    async def forget_when_told(self, session: Session) -> None:
+        with session.listen(_FORGET) as told:
+            while True:
+                told.clear()
+                self.forget()
+                await told.wait()
+
+    async def admit(self, key: str, roles: Collection[int], scope: int = READ) -> Caller:
         digest = key_digest(key)
-        caller = self._own.get(digest) or self._merchants.get(digest)
-        if caller is None and key.startswith(MERCHANT_KEY_PREFIX):
-            request = AuthenticateRequest(key_digest=digest)
-            known = await self._client.call(request, AuthenticateResponse, wait_for_ready=True)
-            if known.merchant_id:
-                caller = Caller(MERCHANT, known.merchant_id, "owner", (known.merchant_id,))
-                self._merchants[digest] = caller
-        if caller is None:
+        known = self._own.get(digest) or self._issued.get(digest)
+        if known is None and key.startswith(KEY_PREFIX):
+            known = await self._ask(digest)
+        if known is None:
             detail = "Send a valid key as `Authorization: Bearer KEY`."
+            raise Refusal("UNAUTHENTICATED", "UNAUTHENTICATED", detail)
+        caller, expires_at, independent_at = known
+        if expires_at and expires_at <= await self._database.now():
+            detail = f"This key expired at {expires_at.isoformat()}."
             raise Refusal("UNAUTHENTICATED", "UNAUTHENTICATED", detail)
         if caller.role not in roles:
             detail = f"This call is not open to a key of role {Role.Name(caller.role)}."
             raise Refusal("PERMISSION_DENIED", "PERMISSION_DENIED", detail)
+        if scope not in caller.scopes:
+            detail = f"This call needs a key whose role has the scope {Scope.Name(scope)}."
+            raise Refusal("PERMISSION_DENIED", "PERMISSION_DENIED", detail)
+        if independent_at and independent_at <= await self._database.now():
+            return caller._replace(hands=caller.hands[:1])
         return caller
+
+    async def _ask(self, digest: bytes) -> _Known | None:
+        # An answer that a revocation overtakes goes into a cache that has been dropped.
+        issued = self._issued
+        request = AuthenticateRequest(key_digest=digest)
+        answer = await self._client.call(request, AuthenticateResponse, wait_for_ready=True)
+        if not (key := answer.key).id:
+            return None
+        caller = Caller(
+            role=MERCHANT if key.merchant_id else OPERATOR,
+            merchant_id=key.merchant_id,
+            person=key.person,
+            hands=(answer.person_id, *answer.issuer_hands),
+            key_id=key.id,
+            scopes=frozenset(answer.scopes),
+        )
+        times = (optional_instant(key, name) for name in ("expires_at", "independent_at"))
+        issued[digest] = known = _Known(caller, *times)
+        return known
+
+
+async def tell_replicas(tx: Tx, ended: list[Event]) -> None:
+    """One replica consumes the gateway's log. PostgreSQL passes the news to the others."""
+    tx.woken.add(_FORGET)

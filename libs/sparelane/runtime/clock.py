@@ -13,6 +13,9 @@ class Clock:
         pass
 
     async def read(self, db: AsyncConnection) -> datetime:
+        return self.real_time()
+
+    def real_time(self) -> datetime:
         return datetime.now(UTC)
 
 

@@ -81,11 +81,13 @@ class Consumer:
         self.producer = producer
         self._database = database
         self._client = client
-        self._handlers = handlers
-        self._wanted = tuple(prefix for prefixes in handlers for prefix in prefixes)
+        self._handlers = list(handlers.items())
         self._inbox: deque[LogEntry] = deque(maxlen=INBOX_ENTRIES_MAX)
         self._arrived = asyncio.Event()
         self._epoch = ""
+
+    def add(self, handlers: Handlers) -> None:
+        self._handlers += handlers.items()
 
     async def start(self, tx: Tx) -> None:
         await CURSORS.insert(tx, [Cursor(producer=self.producer)], on_conflict="DO NOTHING")
@@ -174,7 +176,8 @@ class Consumer:
         if link != cursor.digest:
             raise LogDiverged(f"event {sequence} of {self.producer} does not follow the last")
 
-        wanted = [each for each in batch if each.event.type.startswith(self._wanted)]
+        types = tuple(prefix for prefixes, _ in self._handlers for prefix in prefixes)
+        wanted = [each for each in batch if each.event.type.startswith(types)]
         if wanted:
             held = {batch[0].event.subject_id} if bad else await self._parked_subjects(tx)
             await self._park(tx, (each for each in wanted if each.event.subject_id in held))
@@ -186,7 +189,7 @@ class Consumer:
         await CURSORS.update(tx, [moved])
 
     async def _handle(self, tx: Tx, events: list[Event]) -> None:
-        for prefixes, handle in self._handlers.items():
+        for prefixes, handle in self._handlers:
             if matching := [event for event in events if event.type.startswith(prefixes)]:
                 await handle(tx, matching)
 

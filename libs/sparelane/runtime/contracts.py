@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 from sparelane.attempts.v1 import attempts_pb2, mandates_pb2
 from sparelane.bills.v1 import bills_pb2, customers_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
-from sparelane.gateway.v1 import gateway_pb2
+from sparelane.gateway.v1 import gateway_pb2, keys_pb2
 from sparelane.ledger.v1 import ledger_pb2
 from sparelane.notifier.v1 import notifier_pb2, webhooks_pb2
 from sparelane.payouts.v1 import payouts_pb2
@@ -22,6 +22,7 @@ EVERYONE: Final = "core"
 _FILES: Final = (
     runtime_pb2,
     gateway_pb2,
+    keys_pb2,
     customers_pb2,
     bills_pb2,
     mandates_pb2,
@@ -41,19 +42,26 @@ class Rpc(NamedTuple):
     request: type[Message]
     response: type[Message]
     roles: frozenset[int]
+    scope: int
+    is_write: bool
 
 
 def _read() -> Iterator[Rpc]:
     for file in _FILES:
         for service in file.DESCRIPTOR.services_by_name.values():
             for method in service.methods:
+                options = method.GetOptions().Extensions
+                is_write = "idempotency_key" in method.input_type.fields_by_name
+                usual_scope = core_pb2.BILLING if is_write else core_pb2.READ
                 yield Rpc(
                     descriptor=method,
                     owner=service.full_name.split(".")[1],
                     path=f"/{service.full_name}/{method.name}",
                     request=GetMessageClass(method.input_type),
                     response=GetMessageClass(method.output_type),
-                    roles=frozenset(method.GetOptions().Extensions[core_pb2.roles]),
+                    roles=frozenset(options[core_pb2.roles]),
+                    scope=options[core_pb2.scope] or usual_scope,
+                    is_write=is_write,
                 )
 
 

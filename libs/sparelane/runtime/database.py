@@ -13,7 +13,7 @@ from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import rising_micros
 from sparelane.messages import timestamp
 from sparelane.runtime import log, telemetry
-from sparelane.runtime.clock import Clock
+from sparelane.runtime.clock import Clock, SandboxClock
 from sparelane.runtime.faults import sql_state
 
 T = TypeVar("T")
@@ -103,6 +103,13 @@ class Database:
     def __init__(self, url: str, clock: Clock) -> None:
         self.engine = connect(url, _SESSION)
         self.clock = clock
+
+    async def now(self) -> datetime:
+        """Outside a transaction. Only the sandbox's clock costs a query."""
+        if not isinstance(self.clock, SandboxClock):
+            return self.clock.real_time()
+        async with self.engine.connect() as db:
+            return await self.clock.read(db)
 
     async def transact(self, work: Callable[[Tx], Awaitable[T]], *, keep: bool = True) -> T:
         """`work` may run more than once, and must not use the network."""

@@ -69,9 +69,11 @@ async def page(
     rows = await table.fetch(tx, table.query(*where).limit(limit + 1))
     if len(rows) <= limit:
         return rows, None
+    return rows[:limit], cursor_after(request, str(getattr(rows[limit - 1], key.name)))
+
+
+def cursor_after(request: Any, last_key: str) -> str:
     following = type(request)()
     following.CopyFrom(request)
-    following.cursor = str(getattr(rows[limit - 1], key.name))
-    return rows[:limit], base64.urlsafe_b64encode(following.SerializeToString()).decode().rstrip(
-        "="
-    )
+    following.cursor = last_key
+    return base64.urlsafe_b64encode(following.SerializeToString()).decode().rstrip("=")

@@ -14,7 +14,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from grpc_status import rpc_status
 
-from sparelane.core.v1.core_pb2 import Role
+from sparelane.core.v1.core_pb2 import READ, Role
 from sparelane.refusal import Refusal
 from sparelane.runtime import telemetry
 from sparelane.runtime.auth import Authenticator, Caller, bearer_key
@@ -68,27 +68,32 @@ class Server:
 
     @asynccontextmanager
     async def _admitted(
-        self, name: str, roles: Collection[int], context: Context
+        self, name: str, roles: Collection[int], scope: int, context: Context
     ) -> AsyncIterator[Caller]:
         headers: dict[str, Any] = dict(context.invocation_metadata() or ())
         try:
             with telemetry.serving(name, headers):
-                key = bearer_key(headers.get("authorization", ""))
-                yield await self._authenticator.admit(key, roles)
+                yield await self._authenticator.admit(_key_in(headers), roles, scope)
         except Exception as error:
             await _abort(context, refusal_for(error))
 
     def _unary(self, rpc: Rpc, handler: Unary) -> Any:
         async def serve(request: Message, context: Context) -> bytes:
-            async with self._admitted(rpc.path[1:], rpc.roles, context) as caller:
-                return (await handler(caller, request)).SerializeToString()
+            async with self._admitted(rpc.path[1:], rpc.roles, rpc.scope, context) as caller:
+                answer = await handler(caller, request)
+                caller.redact(answer)
+                return answer.SerializeToString()
 
         return grpc.unary_unary_rpc_method_handler(serve, rpc.request.FromString)
 
     def _streaming(self, rpc: Rpc, handler: Streaming) -> Any:
         async def serve(request: Message, context: Context) -> None:
-            async with self._admitted(rpc.path[1:], rpc.roles, context) as caller:
+            async with self._admitted(rpc.path[1:], rpc.roles, rpc.scope, context) as caller:
+                key = _key_in(dict(context.invocation_metadata() or ()))
                 async for answer in handler(caller, request):
+                    # A stream can outlast its key.
+                    await self._authenticator.admit(key, rpc.roles, rpc.scope)
+                    caller.redact(answer)
                     await context.write(answer.SerializeToString())
 
         return grpc.unary_stream_rpc_method_handler(serve, rpc.request.FromString)
@@ -97,12 +102,16 @@ class Server:
         describe: Any = reflection.aio.ReflectionServicer(self._names).ServerReflectionInfo
 
         async def serve(requests: AsyncIterator[Message], context: Context) -> None:
-            async with self._admitted(reflection.SERVICE_NAME, Role.values(), context):
+            async with self._admitted(reflection.SERVICE_NAME, Role.values(), READ, context):
                 async for answer in describe(requests, context):
                     await context.write(answer)
 
         servicer: Any = SimpleNamespace(ServerReflectionInfo=serve)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(servicer, self.grpc)  # type: ignore[no-untyped-call]
+
+
+def _key_in(headers: Mapping[str, Any]) -> str:
+    return bearer_key(headers.get("authorization", ""))
 
 
 async def _abort(context: Context, refusal: Refusal) -> None:

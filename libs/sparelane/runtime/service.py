@@ -38,7 +38,7 @@ class Service:
         self.database = Database(url, SandboxClock(settings.clock) if settings.sandbox else Clock())
         self.session = Session(url)
         self.client = Client(settings.peers, settings.service_key.get_secret_value())
-        self.authenticator = Authenticator(settings, self.client)
+        self.authenticator = Authenticator(settings, self.client, self.database)
         # Set on SIGTERM.
         self.stopping = asyncio.Event()
 
@@ -127,7 +127,7 @@ class Service:
         `result` is the batch's Result type, if `handle` gives those and not the object alone.
         """
         rpc = contracts.find(request, self.name)
-        writer = Writer(self.database, self._memory, result or rpc.response, handle, prepare)
+        writer = Writer(rpc, self.database, self._memory, result or rpc.response, handle, prepare)
         self.handlers[rpc] = writer.one
         if batch:
             many = contracts.find(batch, self.name)
@@ -138,6 +138,10 @@ class Service:
 
         It gets each once, and in order. One subject's events should all go to one handler.
         """
+        for consumer in self.consumers:
+            if consumer.producer == producer:
+                consumer.add(handlers)
+                return consumer
         self.consumers.append(Consumer(self.database, self.client, producer, handlers))
         return self.consumers[-1]
 

@@ -1,6 +1,7 @@
 """RuntimeService, which every process serves."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -8,8 +9,8 @@ from sparelane.core.v1 import runtime_pb2 as pb
 from sparelane.core.v1.core_pb2 import LogEntry
 from sparelane.messages import instant
 from sparelane.refusal import Refusal
-from sparelane.runtime import audit, contracts
-from sparelane.runtime.auth import Caller
+from sparelane.runtime import audit, audit_log, contracts
+from sparelane.runtime.auth import KEY_ENDED, Caller, tell_replicas
 from sparelane.runtime.clock import SandboxClock
 from sparelane.runtime.consumer import CURSORS, PARKED
 from sparelane.runtime.database import Tx
@@ -73,4 +74,11 @@ def serve_runtime(service: Service) -> None:
     service.answer(pb.StatusRequest, status)
     service.read(pb.AuditRequest, check)
     service.answer(pb.SetClockRequest, set_clock)
+    service.read(pb.ReadAuditLogRequest, audit_log.read_own_part)
     service.handlers[contracts.find(pb.ReadEventsRequest)] = read_events
+
+    service.history.append(audit_log.AUDIT_LOG)
+    # The gateway tells its own replicas as it ends a key.
+    if service.name != "gateway":
+        service.consume("gateway", {KEY_ENDED: tell_replicas})
+    service.loops["keys"] = partial(service.authenticator.forget_when_told, service.session)

@@ -8,13 +8,13 @@ from typing import Any, Generic, NamedTuple
 from google.protobuf.message import Message
 from google.rpc import code_pb2
 
-from sparelane.core.v1.core_pb2 import Error
+from sparelane.core.v1.core_pb2 import ADMIN, Error
 from sparelane.messages import M
 from sparelane.refusal import Refusal
-from sparelane.runtime import idempotency, telemetry, validation
+from sparelane.runtime import audit_log, idempotency, telemetry, validation
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.batching import BATCH_SIZE_MAX, Batcher
-from sparelane.runtime.contracts import batch_field
+from sparelane.runtime.contracts import Rpc, batch_field
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.idempotency import REMEMBERED, Memory, Result
 
@@ -38,12 +38,14 @@ class Writer:
 
     def __init__(
         self,
+        rpc: Rpc,
         database: Database,
         memory: Memory,
         result: type[Message],
         handle: Callable[[Tx, list[Any]], Awaitable[Sequence[Result]]],
         prepare: Callable[[list[Any]], Awaitable[Sequence[object]]] | None,
     ) -> None:
+        self._rpc = rpc
         self._database = database
         self._memory = memory
         self._result = result
@@ -60,7 +62,7 @@ class Writer:
             (result,) = await self._submit(caller, request, [request])
         if isinstance(result, Refusal):
             raise result
-        return getattr(result, result.DESCRIPTOR.fields[0].name) if self._wraps else result
+        return self._unwrap(result)  # type: ignore[no-any-return]
 
     async def many(self, response: Any, caller: Caller, request: Any) -> Message:
         if refusal := validation.check(request):
@@ -83,8 +85,13 @@ class Writer:
         return answer  # type: ignore[no-any-return]
 
     async def _submit(self, caller: Caller, request: Any, items: list[Message]) -> list[Result]:
-        key = request.idempotency_key and f"{caller.merchant_id}/{request.idempotency_key}"
+        # A merchant's keys share their idempotency keys, so a retry is safe across a rotation.
+        owner = caller.merchant_id or caller.hands[0]
+        key = request.idempotency_key and f"{owner}/{request.idempotency_key}"
         digest = idempotency.digest(request) if key else b""
+        if self._rpc.scope == ADMIN:
+            # The answer may hold a secret, which only the key that asked may see again.
+            digest += caller.key_id.encode()
         traceparent = telemetry.current_traceparent()
         call = _Call(key, digest, [Command(item, traceparent, caller) for item in items])
         if getattr(request, "dry_run", False):
@@ -120,6 +127,7 @@ class Writer:
             if (call := calls[place]).key
         }
         await REMEMBERED.insert(tx, kept.values())
+        await self._record(tx, [(calls[place], answer) for place, answer in answers.items()])
         stored |= kept
         return [
             answers[place]
@@ -127,6 +135,21 @@ class Writer:
             else self._memory.replay(stored[call.key], call.digest, self._result)
             for place, call in enumerate(calls)
         ]
+
+    async def _record(self, tx: Tx, done: list[tuple[_Call, list[Result]]]) -> None:
+        entries: list[audit_log.Entry] = []
+        for call, results in done:
+            if call.commands:
+                requests = (command.request for command in call.commands)
+                items = zip(requests, map(self._unwrap, results), strict=True)
+                caller, name = call.commands[0].caller, self._rpc.descriptor.name
+                entries += audit_log.entries(caller, name, items, now=tx.now)
+        await audit_log.AUDIT_LOG.insert(tx, entries)
+
+    def _unwrap(self, result: Result) -> Any:
+        if isinstance(result, Refusal) or not self._wraps:
+            return result
+        return getattr(result, result.DESCRIPTOR.fields[0].name)
 
 
 def _check_item(item: Any) -> Refusal | None:

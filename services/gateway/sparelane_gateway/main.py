@@ -1,17 +1,24 @@
 from functools import cache, partial
+from typing import Any
 
 import msgspec
+from google.protobuf.message import Message
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from sparelane.core.v1.runtime_pb2 import ListAuditLogRequest
 from sparelane.gateway.v1 import gateway_pb2 as pb
+from sparelane.gateway.v1 import keys_pb2
 from sparelane.provider.connect import connect_provider
 from sparelane.refusal import Refusal
+from sparelane.runtime import contracts
+from sparelane.runtime.auth import Caller
 from sparelane.runtime.http import serve_http
+from sparelane.runtime.rpc import Unary
 from sparelane.runtime.service import Service
-from sparelane_gateway import merchants, openapi, pages, problems, rest, settings
+from sparelane_gateway import audit_log, keys, merchants, openapi, pages, problems, rest, settings
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.webhooks import Webhooks
 
@@ -21,7 +28,7 @@ def build(service: Service) -> None:
     payout_account = "ok" if service.settings.sandbox else ""
     service.write(pb.CreateMerchantRequest, partial(merchants.create_merchants, payout_account))
     service.read(pb.GetMerchantRequest, merchants.get_merchant)
-    service.read(pb.AuthenticateRequest, merchants.authenticate)
+    _serve_people(service)
     service.read(pb.GetSettingsRequest, settings.get_settings)
     service.write(pb.UpdateSettingsRequest, settings.update_settings)
     service.write(pb.SetBankingDayRequest, settings.set_banking_days)
@@ -31,6 +38,29 @@ def build(service: Service) -> None:
         service.answer(pb.AdvanceClockRequest, keeper.advance)
         service.answer(pb.GetClockRequest, keeper.read)
     serve_http(service, _app(service))
+
+
+def _serve_people(service: Service) -> None:
+    service.write(keys_pb2.CreateKeyRequest, keys.create_keys)
+    ends: list[tuple[Any, Any]] = [
+        (keys_pb2.RotateKeyRequest, keys.Ring.rotate),
+        (keys_pb2.RevokeKeyRequest, keys.Ring.revoke),
+    ]
+    for request, end in ends:
+        service.write(request, partial(keys.end_keys, end))
+        rpc = contracts.find(request)
+        service.handlers[rpc] = partial(_then_forget, service, service.handlers[rpc])
+    service.read(keys_pb2.GetKeyRequest, keys.get_key)
+    service.read(keys_pb2.ListKeysRequest, keys.list_keys)
+    service.read(keys_pb2.AuthenticateRequest, keys.authenticate)
+    service.answer(ListAuditLogRequest, partial(audit_log.list_audit_log, service.client))
+
+
+async def _then_forget(service: Service, write: Unary, caller: Caller, request: Any) -> Message:
+    """The replica that ends a key refuses it from its answer on. The others hear in moments."""
+    answer = await write(caller, request)
+    service.authenticator.forget()
+    return answer
 
 
 def _app(service: Service) -> Starlette:

@@ -46,7 +46,7 @@ class Route:
     async def serve(self, request: Request) -> Response:
         with telemetry.serving(f"{self.method} {self.path}", request.headers):
             key = bearer_key(request.headers.get("authorization", ""))
-            await self._service.authenticator.admit(key, self.rpc.roles)
+            await self._service.authenticator.admit(key, self.rpc.roles, self.rpc.scope)
             fields, bad_rows = await self._read(request)
             answer = await self._service.client.call(
                 self.rpc.request(**fields, **request.path_params),

@@ -66,6 +66,11 @@ async def request_about(owner, rpc, **more):
         return {items: [await request_about(owner, single, **more)]}
     if rpc.descriptor.containing_service.name == "WebhookService":
         return more | await webhook_request(owner, rpc)
+    if rpc.descriptor.containing_service.name == "KeyService":
+        terms = {"name": "Reports", "person": "Bookkeeper", "role": "VIEWER"}
+        key_id = (await owner.post("/v1/keys", **terms))["id"]
+        requests = {"CreateKey": terms, "ListKeys": {}, "ListAuditLog": {"about_id": key_id}}
+        return more | requests.get(rpc.descriptor.name, {"id": key_id})
     if rpc.descriptor.name in MANDATE_VERBS:
         terms = {"pending": rpc.descriptor.name == "ActivateMandate"}
         mandate = await owner.mandate(await owner.customer(), "ok", **terms)

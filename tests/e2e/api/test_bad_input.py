@@ -16,7 +16,7 @@ OVERSIZED = b" " * 20 * 2**20
 EVENT = json.dumps({"data": {"kind": "charge", "status": "succeeded", "id": "ch_1"}})
 ROWS = """
 SELECT tablename, query_to_xml(format('SELECT count(*) FROM %I', tablename), false, true, '')::text
-FROM pg_tables WHERE schemaname = 'public' ORDER BY tablename
+FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'audit_log' ORDER BY tablename
 """
 
 

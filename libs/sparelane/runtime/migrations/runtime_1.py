@@ -1,4 +1,4 @@
-"""The event log, cursors, idempotency keys, settings and the sandbox clock."""
+"""The event log, cursors, idempotency keys, the audit log, settings and the sandbox clock."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -64,6 +64,25 @@ def upgrade() -> None:
     );
     ALTER TABLE idempotency_keys ALTER answer SET STORAGE EXTERNAL;
     CREATE INDEX ON idempotency_keys (expires_at);
+
+    CREATE TABLE audit_log (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        person text NOT NULL,
+        key_id text NOT NULL,
+        operator boolean NOT NULL,
+        call text NOT NULL,
+        code text NOT NULL,
+        count bigint NOT NULL,
+        about_ids jsonb NOT NULL,
+        created_at timestamptz NOT NULL
+    );
+    ALTER TABLE audit_log ALTER about_ids SET STORAGE EXTERNAL;
+    CREATE INDEX ON audit_log (merchant_id, id);
+    CREATE INDEX ON audit_log (key_id, id);
+    CREATE INDEX ON audit_log (created_at);
+    CREATE INDEX ON audit_log USING gin (about_ids jsonb_path_ops);
+    CALL append_only('audit_log');
 
     CREATE TABLE merchant_settings (
         id text PRIMARY KEY,

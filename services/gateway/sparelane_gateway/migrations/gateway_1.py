@@ -17,8 +17,21 @@ def upgrade() -> None:
     );
 
     CREATE TABLE api_keys (
-        digest bytea PRIMARY KEY,
-        merchant_id text NOT NULL REFERENCES merchants,
-        created_at timestamptz NOT NULL
+        id text PRIMARY KEY,
+        digest bytea NOT NULL UNIQUE,
+        last4 text NOT NULL,
+        merchant_id text NOT NULL,
+        name text NOT NULL,
+        person text NOT NULL,
+        person_id text NOT NULL,
+        role text NOT NULL,
+        issued_by text NOT NULL,
+        issuer_hands jsonb NOT NULL,
+        independent_at timestamptz,
+        expires_at timestamptz,
+        created_at timestamptz NOT NULL,
+        replaced_by text NOT NULL,
+        revoked_at timestamptz
     );
+    CREATE INDEX ON api_keys (merchant_id, id);
     """)

@@ -1,0 +1,102 @@
+"""Who did what. Each service keeps its own part, in the transaction of the change."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import cache
+from typing import Any, Final
+
+import sqlalchemy as sa
+
+from sparelane.core.v1 import runtime_pb2 as pb
+from sparelane.core.v1.core_pb2 import OPERATOR, SERVICE
+from sparelane.ids import new_id
+from sparelane.messages import instant, to_message
+from sparelane.refusal import Refusal
+from sparelane.rows import Row
+from sparelane.runtime.auth import Caller
+from sparelane.runtime.database import Tx
+from sparelane.runtime.reads import page
+from sparelane.runtime.tables import Table
+
+# What a caller typed is kept only if it is shaped like one of our ids, so no name or secret is.
+_is_id: Final = re.compile(r"[a-z]{2,12}_[0-9a-f]{24,32}").fullmatch
+
+
+class Entry(Row):
+    id: str
+    merchant_id: str
+    person: str
+    key_id: str
+    operator: bool
+    call: str
+    code: str
+    count: int
+    about_ids: tuple[str, ...]
+    created_at: datetime
+
+
+AUDIT_LOG: Final = Table("audit_log", Entry)
+
+
+def entries(
+    caller: Caller, call: str, items: Iterable[tuple[Any, Any]], *, now: datetime
+) -> Iterator[Entry]:
+    """Of one call's requests and results: an entry for each merchant and outcome, not each item."""
+    if caller.role == SERVICE:
+        return
+    groups: defaultdict[tuple[str, str], list[list[str]]] = defaultdict(list)
+    for request, result in items:
+        refused = isinstance(result, Refusal)
+        parts = (request,) if refused else (request, result)
+        ids = [getattr(part, name) for part in parts for name in _id_fields(part.DESCRIPTOR)]
+        merchant_id = caller.merchant_id or _merchant_of(parts)
+        groups[merchant_id, result.code if refused else ""].append(ids)
+    for (merchant_id, code), group in groups.items():
+        yield Entry(
+            id=new_id("aud"),
+            merchant_id=merchant_id,
+            person=caller.person,
+            key_id=caller.key_id,
+            operator=caller.role == OPERATOR,
+            call=call,
+            code=code,
+            count=len(group),
+            about_ids=tuple(filter(_is_id, dict.fromkeys(each for ids in group for each in ids))),
+            created_at=now,
+        )
+
+
+@cache
+def _id_fields(message: Any) -> list[str]:
+    return [
+        field.name
+        for field in message.fields
+        if field.name.rpartition("_")[2] == "id"
+        and field.name not in ("merchant_id", "external_id")
+        and field.type == field.TYPE_STRING
+        and not field.is_repeated
+    ]
+
+
+def _merchant_of(parts: tuple[Any, ...]) -> str:
+    """An operator may name only the object, and a new merchant has only its `id`."""
+    named = (getattr(part, name, "") for part in parts[::-1] for name in ("merchant_id", "id"))
+    return next((each for each in map(str, named) if each.startswith("mer_") and _is_id(each)), "")
+
+
+async def read_own_part(tx: Tx, request: pb.ReadAuditLogRequest) -> pb.ListAuditLogResponse:
+    c = AUDIT_LOG.c
+    rows, cursor = await page(
+        tx,
+        AUDIT_LOG,
+        request.query,
+        person=lambda name: sa.func.lower(c.person) == sa.func.lower(name),
+        about_id=lambda wanted: c.about_ids.contains([wanted]),
+        accepted=lambda accepted: c.code == "" if accepted else c.code != "",
+        since=lambda time: c.created_at >= instant(time),
+        before=lambda time: c.created_at < instant(time),
+    )
+    data = [to_message(pb.AuditEntry, row, accepted=not row.code) for row in rows]
+    return pb.ListAuditLogResponse(data=data, next_cursor=cursor)
