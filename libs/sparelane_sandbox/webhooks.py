@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from operator import attrgetter
 from typing import Final
 
@@ -44,7 +45,10 @@ class Courier:
     def __init__(self, url: str, secret: str) -> None:
         self._url = url
         self._signer = standardwebhooks.Webhook(secret)
-        self._http = aiohttp.ClientSession(
+
+    @cached_property
+    def _http(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=_IN_FLIGHT_MAX),
             timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
