@@ -1,6 +1,7 @@
 """A fresh PostgreSQL and NATS for tests: containers where Docker runs, else local binaries."""
 
 import asyncio
+import shutil
 import tempfile
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import cache
@@ -18,9 +19,15 @@ async def fresh_servers():
         if docker_answers():
             yield await asyncio.to_thread(start_containers, exits)
         else:
-            data = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
-            async with run_servers(data) as servers:
+            data = tempfile.TemporaryDirectory(prefix="sparelane-", dir=roomy_memory())
+            async with run_servers(Path(exits.enter_context(data))) as servers:
                 yield servers
+
+
+def roomy_memory():
+    """Nothing here is kept, so it need not wait for a disk. Tests of crashes use the disk."""
+    memory = Path("/dev/shm")
+    return memory if memory.is_dir() and shutil.disk_usage(memory).free > 8 * 2**30 else None
 
 
 @cache

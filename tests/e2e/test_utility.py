@@ -105,6 +105,7 @@ async def test_the_migration_and_the_month(world, merchant, tmp_path):
         month = asyncio.create_task(world.advance(days=22))
         while not (await merchant.get("/v1/bills", state="COLLECTED", limit=1))["data"]:
             assert not month.done()
+            await asyncio.sleep(0.05)
         await other.post(f"/v1/bills/{single['id']}/pay", version=1, amount_cents=10_000)
         await month
 
