@@ -48,11 +48,11 @@ def entries(
         return
     groups: defaultdict[tuple[str, str], list[list[str]]] = defaultdict(list)
     for request, result in items:
-        refused = isinstance(result, Refusal)
-        parts = (request,) if refused else (request, result)
-        ids = [getattr(part, name) for part in parts for name in _id_fields(part.DESCRIPTOR)]
-        merchant_id = caller.merchant_id or _merchant_of(parts)
-        groups[merchant_id, result.code if refused else ""].append(ids)
+        code = result.code if isinstance(result, Refusal) else ""
+        ids = [getattr(request, name) for name in _id_fields(request.DESCRIPTOR)]
+        ids += (str(getattr(result, name, "")) for name in ("id", "bill_id"))
+        merchant_id = caller.merchant_id or _merchant_of(result, request)
+        groups[merchant_id, code].append(ids)
     for (merchant_id, code), group in groups.items():
         yield Entry(
             id=new_id("aud"),
@@ -80,9 +80,9 @@ def _id_fields(message: Any) -> list[str]:
     ]
 
 
-def _merchant_of(parts: tuple[Any, ...]) -> str:
+def _merchant_of(*parts: object) -> str:
     """An operator may name only the object, and a new merchant has only its `id`."""
-    named = (getattr(part, name, "") for part in parts[::-1] for name in ("merchant_id", "id"))
+    named = (getattr(part, name, "") for part in parts for name in ("merchant_id", "id"))
     return next((each for each in map(str, named) if each.startswith("mer_") and _is_id(each)), "")
 
 

@@ -81,7 +81,9 @@ def upgrade() -> None:
     CREATE INDEX ON audit_log (merchant_id, id);
     CREATE INDEX ON audit_log (key_id, id);
     CREATE INDEX ON audit_log (created_at);
-    CREATE INDEX ON audit_log USING gin (about_ids jsonb_path_ops);
+    -- The write that fills the pending list has to merge it, so it is kept short.
+    CREATE INDEX ON audit_log USING gin (about_ids jsonb_path_ops)
+        WITH (gin_pending_list_limit = 256);
     CALL append_only('audit_log');
 
     CREATE TABLE merchant_settings (
