@@ -11,8 +11,8 @@ def at(text):
 
 
 NOW = at("2027-03-09T09:00+11:00")
-CARD = Method(rail="card", token="first")
-BACKUP = Method(rail="card", token="second")
+CARD = Method(rail="card", token="first", provider="sandbox")
+BACKUP = Method(rail="card", token="second", provider="sandbox")
 
 
 def mandate(*methods, **changes):
@@ -40,7 +40,9 @@ def attempt(number=1, method=CARD, **changes):
         "merchant_id": "mer_1",
         "subject_id": "bill_1",
         "payer_id": "cus_1",
-        "provider": "sandbox",
+        "kind": "charge",
+        "provider": method.provider,
+        "settles_to": "provider_balance",
         "rail": method.rail,
         "destination": method.token,
         "amount_cents": 10_000,

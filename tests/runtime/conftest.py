@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import import_module
 
@@ -17,6 +18,7 @@ from sparelane.runtime.settings import Settings
 from sparelane_cli.stack.databases import ensure_database
 from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.ports import HOST, reserve_port
+from sparelane_cli.stack.services import sandbox_profile
 
 _numbers = itertools.count()
 
@@ -95,6 +97,7 @@ async def lab(servers, monkeypatch):
         nowhere = f"http://{lab.free_address()}"
         for name in "PUBLIC_URL", "PROVIDER_URL":
             monkeypatch.setenv(f"SPARELANE_{name}", nowhere)
+        monkeypatch.setenv("SPARELANE_PROVIDERS", json.dumps({"sandbox": sandbox_profile(nowhere)}))
         monkeypatch.setenv("SPARELANE_HTTP_LISTEN", lab.free_address())
         monkeypatch.setenv("SPARELANE_PROVIDER_KEY", "k" * 32)
         monkeypatch.setenv("SPARELANE_WEBHOOK_SECRET", "whsec_c2VjcmV0")

@@ -8,9 +8,10 @@ from typing import Generic, NamedTuple
 
 import sqlalchemy as sa
 
-from sparelane.payments.v1.payments_pb2 import Watch
-from sparelane.provider.payment import Action, Kind, Move, P, unresolved
-from sparelane.provider.store import CALLS, Call
+from sparelane.payments.v1.payments_pb2 import Observation, Watch
+from sparelane.provider.adapter import Adapter
+from sparelane.provider.payment import Action, Move, P, unresolved
+from sparelane.provider.store import CALLS, Call, lane_of
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of
@@ -22,6 +23,8 @@ class Desk(Generic[P]):
         self.payments: dict[str, P] = {}
         self.moves: list[Move[P]] = []
         self.calls: list[Call] = []
+        # What was said of disputes, each with its charge's id.
+        self.disputes: list[tuple[str, Observation]] = []
         self._ids: defaultdict[str, list[str]] = defaultdict(list)
         for payment in payments:
             self.put(payment)
@@ -53,17 +56,21 @@ class Desk(Generic[P]):
         else:
             self.request(payment, "cancel")
 
+    def send(self, payment: P, adapter: Adapter | None) -> None:
+        """With no adapter, as when a profile has been removed, the call waits for its return."""
+        self.request(payment, "prepare" if adapter and payment.kind in adapter.prepares else "send")
+
     def request(self, payment: P, action: Action, at: datetime | None = None) -> None:
         """The dispatcher makes the call after this transaction commits."""
-        at = at or self.tx.now
+        self.tx.woken.add(lane := lane_of(payment.provider, action))
         self.calls.append(
             Call(
                 payment_id=payment.id,
                 subject_id=payment.subject_id,
                 merchant_id=payment.merchant_id,
                 action=action,
-                send_at=at if action == "send" else None,
-                ask_at=None if action == "send" else at,
+                lane=lane,
+                due_at=at or self.tx.now,
             )
         )
 
@@ -71,7 +78,6 @@ class Desk(Generic[P]):
 class Owner(NamedTuple, Generic[P]):
     """A service's part in the provider call."""
 
-    kind: Kind
     table: Table[P]
     # Why each of these payments must not be sent now, by id. It is asked just before each send.
     objections: Callable[[Desk[P], Sequence[P]], Awaitable[Mapping[str, str]]]
@@ -99,6 +105,6 @@ class Owner(NamedTuple, Generic[P]):
     def _tell_reconciler(self, tx: Tx, before: P, after: P) -> None:
         if (reason := unresolved(after)) != unresolved(before):
             watch = Watch(
-                payment_id=after.id, kind=self.kind, reason=reason, amount_cents=after.amount_cents
+                payment_id=after.id, kind=after.kind, reason=reason, amount_cents=after.amount_cents
             )
             tx.emit("payment.unresolved" if reason else "payment.resolved", watch, after)

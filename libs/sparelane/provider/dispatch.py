@@ -14,7 +14,7 @@ from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import Action, P, Payment
 from sparelane.provider.rate import RateLimit
-from sparelane.provider.store import BREAKERS, CALLS, Call
+from sparelane.provider.store import BREAKERS, CALLS, Call, lane_of
 from sparelane.rows import replace
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.consumer import frozen
@@ -24,14 +24,6 @@ from sparelane.runtime.service import Service
 from sparelane.runtime.session import is_abandoned
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.timers import SET_ASIDE, Due, sleep_seconds
-
-SENDS: Final = Due(CALLS, "send_at")
-QUESTIONS: Final = Due(CALLS, "ask_at")
-BREAKER_RETRY_AT: Final = sa.select(sa.func.max(BREAKERS.c.retry_at)).scalar_subquery()
-# An open breaker holds back every send.
-NEXT_SEND_AT: Final = sa.case(
-    (SENDS.earliest.is_not(None), sa.func.greatest(SENDS.earliest, BREAKER_RETRY_AT))
-)
 
 _SWEEP_SECONDS: Final = 3.0
 
@@ -48,7 +40,7 @@ class _Answer(NamedTuple):
 
 
 class Dispatcher(Generic[P]):
-    """Serves SENDS or QUESTIONS, with at most `capacity` calls in flight."""
+    """Serves the lane of one profile's `action`, with at most `capacity` calls in flight."""
 
     def __init__(
         self,
@@ -56,7 +48,7 @@ class Dispatcher(Generic[P]):
         owner: Owner[P],
         adapter: Adapter,
         rate: RateLimit,
-        due: Due[Call],
+        action: Action,
         capacity: int,
     ) -> None:
         self._service = service
@@ -64,7 +56,15 @@ class Dispatcher(Generic[P]):
         self._owner = owner
         self._adapter = adapter
         self._rate = rate
-        self._due = due
+        self._action = action
+        self._due = due = Due(CALLS, "due_at", lane_of(adapter.name, action))
+        self.lane = due.name
+        opened = sa.select(BREAKERS.c.retry_at).where(BREAKERS.c.provider == adapter.name)
+        self._retry_at = opened.scalar_subquery()
+        self._is_guarded = action in ("prepare", "send")
+        # An open breaker holds back every send, and no question.
+        held = sa.case((due.earliest.is_not(None), sa.func.greatest(due.earliest, self._retry_at)))
+        self.next_at = held if self._is_guarded else due.earliest
         self._capacity = capacity
         self._in_flight: dict[int, asyncio.Task[None]] = {}
         self._has_room = asyncio.Event()
@@ -104,21 +104,28 @@ class Dispatcher(Generic[P]):
 
     async def _claim(self, most: int, tx: Tx) -> tuple[list[_Claimed], float]:
         """The calls to make, and how long there is nothing to do."""
-        sends = self._due is SENDS
-        next_at = await tx.db.scalar(sa.select(NEXT_SEND_AT if sends else self._due.earliest))
+        next_at, retry_at = (await tx.db.execute(sa.select(self.next_at, self._retry_at))).one()
         calls, probing = [], False
         if next_at and next_at <= tx.now:
-            probing = sends and await tx.db.scalar(sa.select(BREAKER_RETRY_AT)) is not None
+            probing = self._is_guarded and retry_at is not None
             calls = await self._due.draw(tx, 1 if probing else most)
         if not calls:
             return [], sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
 
-        if sends:
+        if self._action == "send":
             claimed = await self._submit(tx, await _without_frozen(tx, calls))
         else:
             payments = await self._owner.table.by_id(tx, (call.payment_id for call in calls))
-            claimed = [_Claimed(call, call.action, payments[call.payment_id]) for call in calls]
-        mine = partial(replace, send_at=None, ask_at=None, claimed_by=self._service.session.replica)
+            needless = {
+                c.id
+                for c in calls
+                if c.action == "prepare" and payments[c.payment_id].status != "CREATED"
+            }
+            await CALLS.delete(tx, needless)
+            claimed = [
+                _Claimed(c, c.action, payments[c.payment_id]) for c in calls if c.id not in needless
+            ]
+        mine = partial(replace, due_at=None, claimed_by=self._service.session.replica)
         await CALLS.update(tx, [mine(each.call) for each in claimed])
         if probing and claimed:
             opened = await self._lock_breaker(tx)
@@ -156,11 +163,11 @@ class Dispatcher(Generic[P]):
     async def _make(self, claimed: _Claimed) -> None:
         call, action, payment = claimed
         try:
-            seen = await self._adapter.call(action, self._owner.kind, payment)
+            seen = await self._adapter.call(action, payment)
             self._rate.note_answer(throttled=seen.throttled)
             # The answer to a call is about the payment that was asked about, whatever it says.
             seen.payment_id = payment.id
-            seen.source = "adapter" if action == "send" else "provider_query"
+            seen.source = "adapter" if action in ("prepare", "send") else "provider_query"
             await self._keep(_Answer(call.id, Heard(seen, action, payment.doubt)))
         except Exception:
             log.exception("the call about %s failed", payment.id)
@@ -193,7 +200,7 @@ class Dispatcher(Generic[P]):
             before = await self._lock_breaker(tx)
             if (after := breaker.after_sends(before, said, now=tx.now)) != before:
                 await BREAKERS.update(tx, [after])
-                tx.woken.add(SENDS.name)
+                tx.woken |= {lane_of(self._adapter.name, each) for each in ("prepare", "send")}
         return verdicts
 
     async def _give_up_abandoned(self) -> None:
@@ -201,11 +208,13 @@ class Dispatcher(Generic[P]):
         c = CALLS.c
         in_hand = any_of(c.id, self._in_flight)
         abandoned = is_abandoned(c.claimed_by, self._service.session.replica, in_hand=in_hand)
-        own_lane = (c.action == "send") if self._due is SENDS else (c.action != "send")
-        where = (c.claimed_by.is_not(None), own_lane, abandoned)
+        where = (c.claimed_by.is_not(None), c.lane == self.lane, abandoned)
         lost = partial(Observation, state="no_answer", source="provider_query", code="abandoned")
         calls = await self._transact(lambda tx: CALLS.select(tx, *where))
-        answers = [_Answer(call.id, Heard(lost(payment_id=call.payment_id))) for call in calls]
+        after: Action | None = "prepare" if self._action == "prepare" else None
+        answers = [
+            _Answer(call.id, Heard(lost(payment_id=call.payment_id), after)) for call in calls
+        ]
         await asyncio.gather(*map(self._keep, answers))
 
     async def _lock_breaker(self, tx: Tx) -> breaker.Breaker:
@@ -219,6 +228,6 @@ class Dispatcher(Generic[P]):
 async def _without_frozen(tx: Tx, calls: Sequence[Call]) -> list[Call]:
     """Puts off the sends that a parked event, such as a recall, might forbid."""
     held = await frozen(tx)
-    later = [replace(c, send_at=tx.now + SET_ASIDE) for c in calls if c.subject_id in held]
+    later = [replace(c, due_at=tx.now + SET_ASIDE) for c in calls if c.subject_id in held]
     await CALLS.update(tx, later)
     return [call for call in calls if call.subject_id not in held]

@@ -6,7 +6,7 @@ from typing import Final, Generic, Literal, NamedTuple, get_args
 
 from sparelane.messages import optional_instant
 from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider.payment import LIVE, REFUSED, REVERSED, Action, P, Payment, Status
+from sparelane.provider.payment import LIVE, REFUSED, Action, P, Payment, Status
 from sparelane.rows import replace
 
 Said = Literal[
@@ -16,14 +16,18 @@ Said = Literal[
     "revivable",  # Declined, but the provider could still complete it.
     "cancelled",  # For good: the key can no longer move money.
     "returned",
-    "charged_back",
+    "disputed",  # It succeeded, and this is news of a dispute about it.
+    "fee",  # The provider has charged or credited a fee for it.
+    "prepared",  # It has a reference, and can now be sent.
     "not_found",
     "rejected",  # This request was invalid, and did nothing.
     "unavailable",  # This request was turned away, and did nothing.
     "no_answer",
     "unrecognised",
 ]
-Verdict = Literal["apply", "duplicate", "stale", "verify", "conflict", "mismatch", "unmatched"]
+Verdict = Literal[
+    "apply", "noted", "duplicate", "stale", "verify", "conflict", "mismatch", "unmatched"
+]
 
 SAID: Final[tuple[Said, ...]] = get_args(Said)
 # These say nothing of what became of the payment.
@@ -33,6 +37,8 @@ SILENT: Final[tuple[Said, ...]] = (
     "unavailable",
     "no_answer",
     "unrecognised",
+    "fee",
+    "prepared",
 )
 
 
@@ -52,6 +58,7 @@ def _rules(statuses: Iterable[Status], **rules: Rule) -> dict[tuple[Status, str]
 # An operator has written the payment off, and the provider has yet to be asked to cancel it.
 _UNFENCED: Final = "unfenced"
 _STALE: Final = Rule("stale")
+_NOTED: Final = Rule("noted")
 _DUPLICATE: Final = Rule("duplicate")
 _CONFLICT: Final = Rule("conflict", webhook_suffices=False, case="CONFLICTING_EVIDENCE")
 _LOST: Final = Rule("apply", ("UNKNOWN",), webhook_suffices=False)
@@ -64,17 +71,19 @@ def _late(*path: Status) -> Rule:
 
 # A later row overrides an earlier one. An absent pair is stale.
 RULES: Final[Mapping[tuple[Status, str], Rule]] = {
+    **_rules(get_args(Status), fee=_NOTED),
     **_rules(
         LIVE,
         pending=Rule("apply", ("PENDING",)),
         succeeded=Rule("apply", ("SUCCEEDED",)),
         returned=Rule("apply", ("SUCCEEDED", "RETURNED")),
-        charged_back=Rule("apply", ("SUCCEEDED", "CHARGED_BACK")),
+        disputed=Rule("apply", ("SUCCEEDED",)),
         declined=Rule("apply", ("DECLINED",), webhook_suffices=False),
         cancelled=Rule("apply", ("FAILED",), webhook_suffices=False),
         # It stays live until the provider confirms that it has cancelled it.
         revivable=Rule("apply"),
     ),
+    **_rules(["CREATED"], prepared=Rule("apply"), rejected=Rule("apply", ("FAILED",))),
     # Only the answer to a first send can show that nothing was done. An error on a re-send says
     # nothing of the sends before it, and "not found" never proves failure.
     **_rules(
@@ -86,20 +95,19 @@ RULES: Final[Mapping[tuple[Status, str], Rule]] = {
         unrecognised=_LOST,
     ),
     **_rules(["PENDING"], pending=_DUPLICATE),
-    **_rules(["SUCCEEDED", *REVERSED], declined=_CONFLICT, cancelled=_CONFLICT),
+    **_rules(["SUCCEEDED", "RETURNED"], declined=_CONFLICT, cancelled=_CONFLICT),
     **_rules(
         ["SUCCEEDED"],
         succeeded=_DUPLICATE,
         returned=Rule("apply", ("RETURNED",)),
-        charged_back=Rule("apply", ("CHARGED_BACK",)),
+        disputed=_NOTED,
     ),
-    **_rules(["RETURNED"], returned=_DUPLICATE, charged_back=_CONFLICT),
-    **_rules(["CHARGED_BACK"], charged_back=_DUPLICATE, returned=_CONFLICT),
+    **_rules(["RETURNED"], returned=_DUPLICATE, disputed=_NOTED),
     **_rules(
         REFUSED,
         succeeded=_late("SUCCEEDED"),
         returned=_late("SUCCEEDED", "RETURNED"),
-        charged_back=_late("SUCCEEDED", "CHARGED_BACK"),
+        disputed=_late("SUCCEEDED"),
     ),
     **_rules(["DECLINED"], declined=_DUPLICATE),
     **_rules(
@@ -208,6 +216,7 @@ def _mismatch(payment: Payment, seen: Observation, holder: str | None) -> tuple[
         amounts = f"{seen.amount_cents} cents, not {payment.amount_cents}"
         return "MISMATCH", f"The {seen.source} gives {amounts}."
     for field, given, own in (
+        ("kind", seen.kind, payment.kind),
         ("currency", seen.currency, payment.currency),
         ("destination", seen.destination, payment.destination),
         ("payer", seen.payer_id, payment.payer_id),
@@ -219,6 +228,18 @@ def _mismatch(payment: Payment, seen: Observation, holder: str | None) -> tuple[
     return None
 
 
+def is_accounted_for(line: Observation, verdict: str) -> bool:
+    """Whether a report's line is booked against its payment. Any other goes to suspense."""
+    # A return may be known already from its webhook. A settlement can be news only once.
+    if line.state == "succeeded":
+        return verdict == "apply"
+    return line.state in ("returned", "disputed", "fee") and verdict in (
+        "apply",
+        "noted",
+        "duplicate",
+    )
+
+
 def next_call(
     payment: Payment, seen: Observation, verdict: Verdict, after: Action | None, *, now: datetime
 ) -> Action | None:
@@ -228,8 +249,10 @@ def next_call(
     if seen.source == "operator" and payment.status == "FAILED":
         # The operator's word does not stop a request that is still on its way.
         return "cancel"
-    if verdict == "mismatch":
+    if verdict == "mismatch" and after != "prepare":
         return None
+    if payment.status == "CREATED" and after == "prepare":
+        return "send" if payment.provider_reference else "prepare"
     if payment.status == "CREATED" and seen.state == "unavailable":
         return "send"
     if payment.status not in LIVE or after == "cancel":

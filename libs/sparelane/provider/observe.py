@@ -6,11 +6,11 @@ from typing import Generic, NamedTuple
 import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
-from sparelane.messages import optional_instant
-from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.messages import optional_instant, to_message
+from sparelane.payments.v1.payments_pb2 import Fee, Observation
 from sparelane.provider import breaker
 from sparelane.provider.desk import Desk, Owner
-from sparelane.provider.evidence import next_call, weigh
+from sparelane.provider.evidence import is_accounted_for, next_call, weigh
 from sparelane.provider.payment import Action, P
 from sparelane.provider.store import EVIDENCE, STRAYS, Evidence, Stray, has_reference
 from sparelane.runtime.database import Tx
@@ -63,12 +63,17 @@ class _Hearing(Generic[P]):
         self._desk = desk
         self._tx = desk.tx
         self._first_verdicts = first_verdicts
-        self._holders = {p.provider_reference: p.id for p in desk.payments.values()}
-        self._holders.pop("", None)
+        self._holders = {
+            (p.provider, p.provider_reference): p.id
+            for p in desk.payments.values()
+            if p.provider_reference
+        }
 
     def hear(self, heard: Heard) -> str:
         seen, desk = heard.seen, self._desk
-        before = desk.payments.get(seen.payment_id or self._holders.get(seen.reference, ""))
+        before = desk.payments.get(
+            seen.payment_id or self._holders.get((seen.provider, seen.reference), "")
+        )
         if before is None:
             self._keep_stray(seen)
             return "unmatched"
@@ -77,7 +82,7 @@ class _Hearing(Generic[P]):
             self._record(seen, "duplicate", before, before)
             return first_verdict
 
-        holder = self._holders.get(seen.reference)
+        holder = self._holders.get((before.provider, seen.reference))
         found = weigh(
             before, seen, reference_holder=holder, checking=heard.checking, now=self._tx.now
         )
@@ -85,25 +90,39 @@ class _Hearing(Generic[P]):
             desk.move(moved)
         desk.put(payment := found.payment)
         if payment.provider_reference:
-            self._holders[payment.provider_reference] = payment.id
+            self._holders[payment.provider, payment.provider_reference] = payment.id
         if seen.event_id:
             self._first_verdicts[event] = found.verdict
         if found.case:
             self._tx.raise_case(found.case, payment.id, payment, found.detail, payment.amount_cents)
         if action := next_call(payment, seen, found.verdict, heard.after, now=self._tx.now):
-            turned_away = payment.status == "CREATED"
+            turned_away = payment.status == "CREATED" and seen.state != "prepared"
             desk.request(
                 payment, action, self._tx.now + breaker.FIRST_WAIT if turned_away else None
             )
+        if seen.state == "disputed" and found.verdict in ("apply", "noted"):
+            desk.disputes.append((payment.id, seen))
+        self._pass_on_fee(seen, found.verdict, payment)
         self._record(seen, found.verdict, before, payment)
         return found.verdict
+
+    def _pass_on_fee(self, seen: Observation, verdict: str, payment: P) -> None:
+        """The fee for taking a charge is told with its settlement. Any other comes by itself."""
+        settles_charge = (payment.kind, seen.state) == ("charge", "succeeded")
+        is_fee = seen.source == "statement" and seen.fee_cents and not settles_charge
+        if is_fee and is_accounted_for(seen, verdict):
+            line_id = f"{payment.provider}/{seen.event_id}"
+            fee = to_message(
+                Fee, payment, id=line_id, payment_id=payment.id, amount_cents=seen.fee_cents
+            )
+            self._tx.emit("fee.charged", fee, payment)
 
     def match_again(self, strays: Sequence[Stray]) -> list[str]:
         """Hears the strays whose reference is now a payment's, and gives their ids."""
         matched = []
         for stray in strays:
             seen = Observation.FromString(stray.observation)
-            if not seen.payment_id and stray.reference in self._holders:
+            if not seen.payment_id and (seen.provider, seen.reference) in self._holders:
                 self.hear(Heard(seen))
                 self._tx.clear_case("UNMATCHED_EVENT", stray.id, Event(subject_id=stray.id))
                 matched.append(stray.id)

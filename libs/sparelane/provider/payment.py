@@ -6,8 +6,11 @@ from typing import Final, Generic, Literal, NamedTuple, TypeVar
 
 from sparelane.rows import Row
 
-Kind = Literal["charge", "payout"]
-Action = Literal["send", "look_up", "cancel"]
+Kind = Literal["charge", "payout", "refund"]
+# Where a provider's money is: in the platform's balance there, in the platform's bank account, or
+# with the merchant, whom the provider pays itself.
+SettlesTo = Literal["provider_balance", "bank", "merchant"]
+Action = Literal["prepare", "send", "look_up", "cancel"]
 Status = Literal[
     "CREATED",
     "SUBMITTED",
@@ -17,15 +20,12 @@ Status = Literal[
     "DECLINED",
     "FAILED",
     "RETURNED",
-    "CHARGED_BACK",
 ]
 
 # It may yet move money.
 LIVE: Final[tuple[Status, ...]] = ("CREATED", "SUBMITTED", "UNKNOWN", "PENDING")
 # It is certified to have moved none.
 REFUSED: Final[tuple[Status, ...]] = ("DECLINED", "FAILED")
-# It moved money, which then went back.
-REVERSED: Final[tuple[Status, ...]] = ("RETURNED", "CHARGED_BACK")
 
 
 class Payment(Row):
@@ -33,11 +33,16 @@ class Payment(Row):
 
     # Also the provider's idempotency key, on the first send and on any other.
     id: str
+    kind: Kind
     merchant_id: str
     # Payments with one subject are for the same money, and are locked together.
     subject_id: str
+    # The bill's. Both are empty for a payout.
+    external_id: str
     payer_id: str
+    # The profile that it goes through.
     provider: str
+    settles_to: SettlesTo
     rail: str
     # The provider's token for the card or account.
     destination: str
@@ -45,6 +50,8 @@ class Payment(Row):
     currency: str
     traceparent: str
     created_at: datetime
+    # Of a refund: the provider's reference for the charge.
+    charge_reference: str = ""
     # The payer is at the page, and can authenticate.
     payer_present: bool = False
     status: Status = "CREATED"

@@ -8,18 +8,24 @@ from typing import Annotated, Any, Final
 
 import aiohttp
 import msgspec
-from pydantic import SecretStr
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider.adapter import Report
+from sparelane.provider.adapter import Charging, PayingOut, Report, Reporting
 from sparelane.provider.payment import Action, Kind, Payment
+from sparelane.provider.profiles import Profile, Secret
 from sparelane.refusal import Refusal
-from sparelane.runtime.settings import Environment
+from sparelane.runtime.service import Service
 
 CALL_TIMEOUT_SECONDS: Final = 30
 _REPORT_LINES: Final = 1000
-_STATUSES: Final = ("pending", "succeeded", "declined", "cancelled", "returned", "charged_back")
+_STATUSES: Final = ("pending", "succeeded", "declined", "cancelled", "returned")
+_SIGNS: Final = {
+    ("charge", "succeeded"): 1,
+    ("charge", "returned"): -1,
+    ("payout", "succeeded"): -1,
+    ("payout", "returned"): 1,
+}
 # Any other decline is soft.
 _DECLINES: Final = {
     "stolen_card": "hard",
@@ -30,10 +36,10 @@ _DECLINES: Final = {
 }
 
 
-class ProviderSettings(Environment):
-    provider_url: str
-    provider_key: SecretStr
-    webhook_secret: SecretStr
+class Options(Profile):
+    url: str
+    api_key: Secret
+    webhook_secret: Secret
 
 
 class _Payment(msgspec.Struct):
@@ -70,33 +76,40 @@ class _Lines(msgspec.Struct):
     data: list[_Line]
 
 
-class SandboxAdapter:
-    name = "sandbox"
+def connect(name: str, options: Options, service: Service) -> "SandboxAdapter":
+    return SandboxAdapter(name, options)
+
+
+class SandboxAdapter(Charging, PayingOut, Reporting):
+    is_live = False
+    cut_offs = dict.fromkeys(("card", "becs", "payto"))
+    pays_to = ("bank_account", "token")
     key_lifetime = timedelta.max
     # The sandbox has no limit unless one is set. This is more than a process can send.
     calls_per_second = 50_000.0
 
-    def __init__(self) -> None:
-        self._settings = ProviderSettings()
+    def __init__(self, name: str, options: Options) -> None:
+        self.name = name
+        self._settings = options
         self._webhook = Webhook(self._settings.webhook_secret.get_secret_value())
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            self._settings.provider_url,
+            self._settings.url,
             # The dispatcher bounds the calls. One that is SUBMITTED must not wait in a pool.
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"Authorization": f"Bearer {self._settings.provider_key.get_secret_value()}"},
+            headers={"Authorization": f"Bearer {self._settings.api_key.get_secret_value()}"},
             timeout=aiohttp.ClientTimeout(total=CALL_TIMEOUT_SECONDS),
         )
 
     async def close(self) -> None:
         await self._http.close()
 
-    async def call(self, action: Action, kind: Kind, payment: Payment) -> Observation:
+    async def call(self, action: Action, payment: Payment) -> Observation:
         try:
-            async with self._request(action, kind, payment) as response:
+            async with self._request(action, payment) as response:
                 body = await response.read()
             if response.status == 200:
                 return self._observation(msgspec.json.decode(body, type=_Payment), body)
@@ -114,7 +127,8 @@ class SandboxAdapter:
             throttled=response.status == 429,
         )
 
-    def _request(self, action: Action, kind: Kind, payment: Payment) -> Any:
+    def _request(self, action: Action, payment: Payment) -> Any:
+        kind = payment.kind
         if action == "look_up":
             return self._http.get(f"/v1/{kind}s/{payment.id}")
         if action == "cancel":
@@ -133,9 +147,7 @@ class SandboxAdapter:
         headers = {"Idempotency-Key": payment.id, "Content-Type": "application/json"}
         return self._http.post(f"/v1/{kind}s", data=msgspec.json.encode(order), headers=headers)
 
-    def read_webhook(
-        self, body: bytes, headers: Mapping[str, str]
-    ) -> list[tuple[Kind, Observation]]:
+    async def read_webhook(self, body: bytes, headers: Mapping[str, str]) -> list[Observation]:
         try:
             self._webhook.verify(body, dict(headers), json_parse=False)
             payment = msgspec.json.decode(body, type=_Event).data
@@ -145,7 +157,7 @@ class SandboxAdapter:
             raise Refusal("INVALID_ARGUMENT", "INVALID_WEBHOOK", str(error)) from None
         seen = self._observation(payment, body)
         seen.source, seen.event_id = "provider_webhook", headers["webhook-id"]
-        return [(payment.kind, seen)]
+        return [seen]
 
     async def read_report(self, cursor: str) -> Report:
         query = {"after": cursor or "0", "limit": str(_REPORT_LINES)}
@@ -158,9 +170,7 @@ class SandboxAdapter:
             detail = f"The report cannot be read: {type(error).__name__}."
             raise Refusal("UNAVAILABLE", "PROVIDER_UNAVAILABLE", detail) from None
         cursor = str(lines[-1].sequence) if lines else cursor
-        return Report(
-            [(line.kind, self._line(line)) for line in lines], cursor, len(lines) < _REPORT_LINES
-        )
+        return Report([self._line(line) for line in lines], cursor, len(lines) < _REPORT_LINES)
 
     def _line(self, line: _Line) -> Observation:
         seen = self._observation(line, msgspec.json.encode(line))
@@ -169,6 +179,9 @@ class SandboxAdapter:
             f"line_{line.sequence}",
             line.fee_cents,
         )
+        seen.net_cents = (
+            _SIGNS.get((line.kind, line.status), 0) * seen.amount_cents - line.fee_cents
+        )
         seen.effective_at.FromDatetime(line.booked_at)
         seen.eligible_at.CopyFrom(seen.effective_at)
         return seen
@@ -176,6 +189,7 @@ class SandboxAdapter:
     def _observation(self, payment: _Payment, body: bytes) -> Observation:
         known = payment.status in _STATUSES
         return Observation(
+            kind=payment.kind,
             payment_id=payment.payment_id,
             state="revivable" if payment.revivable else payment.status if known else "unrecognised",
             provider=self.name,

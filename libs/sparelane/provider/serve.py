@@ -1,54 +1,52 @@
 """Gives a service the whole provider call: dispatch, evidence and look-ups."""
 
+from collections.abc import Mapping
 from functools import partial
 from itertools import chain, islice
 from typing import Final
 
 import sqlalchemy as sa
-from pydantic import Field
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, to_message
 from sparelane.payments.v1 import payments_pb2 as pb
-from sparelane.provider import dispatch
-from sparelane.provider.adapter import Adapter
 from sparelane.provider.desk import Owner
+from sparelane.provider.dispatch import Dispatcher
 from sparelane.provider.observe import Heard, observe
-from sparelane.provider.payment import P, unresolved
+from sparelane.provider.payment import Action, P, unresolved
+from sparelane.provider.profiles import Providers
 from sparelane.provider.rate import RateLimit
-from sparelane.provider.store import CALLS, EVIDENCE
+from sparelane.provider.store import BREAKERS, CALLS, EVIDENCE
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
 from sparelane.runtime.service import Service
-from sparelane.runtime.settings import Environment
 from sparelane.runtime.tables import constant
 
-SENDS_IN_FLIGHT_MAX: Final = 256
-QUESTIONS_IN_FLIGHT_MAX: Final = 64
+# For each profile, by lane.
+IN_FLIGHT_MAX: Final[Mapping[Action, int]] = {"prepare": 256, "send": 256, "look_up": 64}
 
 
-class RateSettings(Environment):
-    provider_rate_limit: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-
-
-def serve_payments(service: Service, owner: Owner[P], adapter: Adapter) -> None:
-    rate = RateLimit(RateSettings().provider_rate_limit or adapter.calls_per_second)
-    for due, next_at, capacity in (
-        (dispatch.SENDS, dispatch.NEXT_SEND_AT, SENDS_IN_FLIGHT_MAX),
-        (dispatch.QUESTIONS, dispatch.QUESTIONS.earliest, QUESTIONS_IN_FLIGHT_MAX),
-    ):
-        dispatcher = dispatch.Dispatcher(service, owner, adapter, rate, due, capacity)
-        service.loops[due.name] = dispatcher.run
-        service.next_due[due.name] = next_at
-        service.on_stop.insert(0, dispatcher.drain)
+def serve_payments(service: Service, owner: Owner[P], providers: Providers) -> None:
+    for adapter in providers.by_name.values():
+        shared = RateLimit(adapter.calls_per_second)
+        for action, capacity in IN_FLIGHT_MAX.items():
+            if action == "prepare" and not adapter.prepares:
+                continue
+            rate = RateLimit(adapter.calls_per_second) if adapter.limits_each_endpoint else shared
+            dispatcher = Dispatcher(service, owner, adapter, rate, action, capacity)
+            service.loops[dispatcher.lane] = dispatcher.run
+            service.next_due[dispatcher.lane] = dispatcher.next_at
+            service.on_stop.insert(0, dispatcher.drain)
 
     c = owner.table.c
     in_flight = sa.select(sa.func.count()).where(CALLS.c.claimed_by.is_not(None))
     uncertain = sa.select(sa.func.min(c.created_at)).where(c.status == constant("UNKNOWN"))
     service.figures["calls_in_flight"] = in_flight.scalar_subquery()
     service.figures["oldest_uncertain_at"] = uncertain.scalar_subquery()
-    service.figures["breaker_retry_at"] = dispatch.BREAKER_RETRY_AT
+    service.figures["breaker_retry_at"] = sa.select(
+        sa.func.max(BREAKERS.c.retry_at)
+    ).scalar_subquery()
     service.history.append(EVIDENCE)
 
     batcher: Batcher[pb.ObserveRequest, pb.ObserveResponse] = Batcher(
@@ -74,8 +72,7 @@ async def _list_evidence(tx: Tx, request: pb.ListEvidenceRequest) -> pb.ListEvid
 
 
 async def _look_up(owner: Owner[P], tx: Tx, events: list[Event]) -> None:
-    watches = (data_of(event, pb.Watch) for event in events)
-    wanted = [watch.payment_id for watch in watches if watch.kind == owner.kind]
+    wanted = (data_of(event, pb.Watch).payment_id for event in events)
     if payments := await owner.table.by_id(tx, wanted):
         async with owner.desk(tx, (each.subject_id for each in payments.values())) as desk:
             for payment in map(desk.payments.__getitem__, payments):

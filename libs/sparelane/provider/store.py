@@ -18,11 +18,15 @@ class Call(Row):
     subject_id: str
     merchant_id: str
     action: Action
-    # Two timers, so that look-ups and cancellations never queue behind a bill run.
-    send_at: datetime | None = None
-    ask_at: datetime | None = None
+    lane: str
+    due_at: datetime | None
     # The replica that is making it.
     claimed_by: int | None = None
+
+
+def lane_of(provider: str, action: Action) -> str:
+    """So that no look-up waits for a bill run, and no provider for another."""
+    return f"calls/{provider}/{action if action in ('prepare', 'send') else 'ask'}"
 
 
 class Evidence(Row):

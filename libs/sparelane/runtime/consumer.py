@@ -102,9 +102,7 @@ class Consumer:
         silent = True
         while True:
             if silent:
-                # A producer that is down writes nothing.
-                with suppress(Refusal):
-                    await self.catch_up()
+                await self.try_to_catch_up()
             self._arrived.clear()
             while self._inbox:
                 batch = self._take(self._inbox)
@@ -117,6 +115,11 @@ class Consumer:
                         continue
                 await self.catch_up()
             silent = not await wait(self._arrived, SILENCE_SECONDS)
+
+    async def try_to_catch_up(self) -> None:
+        # A producer that is down writes nothing.
+        with suppress(Refusal):
+            await self.catch_up()
 
     async def catch_up(self) -> None:
         """Applies all that the producer has committed, without the broker."""

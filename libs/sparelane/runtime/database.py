@@ -1,6 +1,6 @@
 """Transactions: a change, its events and its wake-ups commit together or not at all."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from typing import Final, Protocol, TypeVar
 
@@ -76,6 +76,15 @@ class Tx:
 
     def clear_case(self, kind: str, about_id: str, about: About) -> None:
         self.emit("case.cleared", Concern(kind=kind, about_id=about_id), about)
+
+    async def lock(self, names: Iterable[str]) -> None:
+        """Locks things that may have no row yet. Take it after any row locks."""
+        # Names share 256 locks, as PostgreSQL has room for only so many.
+        await self.db.exec_driver_sql(
+            "SELECT count(pg_advisory_xact_lock(1, key)) FROM"
+            " (SELECT DISTINCT hashtext(unnest($1::text[])) & 255 AS key ORDER BY 1) keys",
+            (list(names),),
+        )
 
     async def flush(self) -> None:
         if self._events:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Final
@@ -44,6 +45,11 @@ async def forget(tx: Tx, expired: Iterable[Remembered]) -> None:
 class Memory:
     def __init__(self, secret: bytes) -> None:
         self._cipher = Fernet(base64.urlsafe_b64encode(secret))
+        self._digest_key = hmac.digest(secret, b"digests", "sha256")
+
+    def _blind(self, request_digest: bytes) -> bytes:
+        """A bank account's number is short enough to be guessed from a plain digest."""
+        return hmac.digest(self._digest_key, request_digest, "sha256")
 
     def keep(
         self, key: str, request_digest: bytes, results: Sequence[Result], *, now: datetime
@@ -58,7 +64,7 @@ class Memory:
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
         return Remembered(
             id=key,
-            request_digest=request_digest,
+            request_digest=self._blind(request_digest),
             answer=self._cipher.encrypt(msgspec.msgpack.encode(packed)),
             expires_at=midnight + KEPT,
         )
@@ -66,7 +72,7 @@ class Memory:
     def replay(
         self, first: Remembered, request_digest: bytes, kind: type[Message]
     ) -> list[Result] | Refusal:
-        if request_digest != first.request_digest:
+        if self._blind(request_digest) != first.request_digest:
             detail = "This idempotency key was first used with a different request."
             return Refusal("INVALID_ARGUMENT", "IDEMPOTENCY_KEY_REUSED", detail)
         return [

@@ -47,11 +47,11 @@ async def get(tx: Tx, table: Table[R], kind: str, wanted: str, merchant_id: str)
 
 
 async def page(
-    tx: Tx, table: Table[R], request: Any, **filters: Callable[[Any], Condition]
+    tx: Tx, table: Table[R], request: Any, *always: Condition, **filters: Callable[[Any], Condition]
 ) -> tuple[list[R], str | None]:
     """A page in key order, and the next cursor. `filters` serves fields that are not columns."""
     key = table.c[table.key[-1]]
-    where = []
+    where = list(always)
     for field, value in request.ListFields():
         if field.enum_type:
             value = field.enum_type.values_by_number[value].name

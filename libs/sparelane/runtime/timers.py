@@ -24,20 +24,24 @@ _RIVAL_SECONDS: Final = 0.05
 class Due(Generic[R]):
     """Draws due rows merchant by merchant, so that one bill run starves nobody."""
 
-    def __init__(self, table: Table[R], column: str) -> None:
+    def __init__(self, table: Table[R], column: str, lane: str = "") -> None:
+        """With `lane`, it serves only those rows, and their writer wakes it by that name."""
         self.table = table
         self.column = table.c[column]
-        self.name = f"{table.name}.{column}"
-        self.earliest: sa.ColumnElement[Any] = sa.select(sa.func.min(self.column)).scalar_subquery()
+        self.name = lane or f"{table.name}.{column}"
+        self._own = [table.c.lane == lane] if lane else []
+        earliest = sa.select(sa.func.min(self.column)).where(*self._own)
+        self.earliest: sa.ColumnElement[Any] = earliest.scalar_subquery()
         self._last_merchant = ""
         self._limit = BATCH_SIZE_MAX
         self._drawn: list[R] = []
-        table.timers.add(column)
+        if not lane:
+            table.timers.add(column)
 
     async def draw(self, tx: Tx, limit: int = BATCH_SIZE_MAX) -> list[R]:
         """Locks the rows, and passes over those that a rival holds."""
         limit = min(limit, self._limit)
-        query = sa.select(self.table.sql).where(self.column <= tx.now).limit(limit)
+        query = sa.select(self.table.sql).where(*self._own, self.column <= tx.now).limit(limit)
         query = query.with_for_update(skip_locked=True, key_share=True)
         if (merchant := self.table.c.get("merchant_id")) is None:
             rows = await self.table.fetch(tx, query.order_by(self.column))

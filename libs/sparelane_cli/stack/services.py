@@ -50,6 +50,7 @@ class Services:
             "SPARELANE_PROVIDER_URL": self.url("sandbox"),
             "SPARELANE_PROVIDER_KEY": keys.provider,
             "SPARELANE_WEBHOOK_SECRET": keys.webhook,
+            "SPARELANE_PROVIDERS": json.dumps({"sandbox": sandbox_profile(self.url("sandbox"))}),
             "SPARELANE_SMTP_URL": smtp_url,
             "SPARELANE_MAIL_FROM": "notices@sparelane.invalid",
             "SPARELANE_SANDBOX": "true",
@@ -77,6 +78,15 @@ class Services:
             )
             starts.append(supervisor.start(program, partial(_is_serving, address)))
         await run_all(*starts)
+
+
+def sandbox_profile(url: str) -> dict[str, str]:
+    return {
+        "provider": "sandbox",
+        "url": url,
+        "api_key": "env:SPARELANE_PROVIDER_KEY",
+        "webhook_secret": "env:SPARELANE_WEBHOOK_SECRET",
+    }
 
 
 def _is_setting(variable: str) -> bool:

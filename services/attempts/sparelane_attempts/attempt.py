@@ -24,7 +24,6 @@ class Grant(NamedTuple):
 class Attempt(Payment):
     """Its subject is its bill."""
 
-    external_id: str
     lease_number: int
     mandate_id: str
     mandate_version: int
@@ -52,7 +51,12 @@ class Attempt(Payment):
     ended_at: datetime | None = None
     # Its place among the bill's attempts that took money, from 1.
     taken_rank: int = 0
+    # What the bill did not owe. Of that: what was taken twice, and what has since been refunded or
+    # kept by the merchant, and so is no longer the bill's.
     excess_cents: int = 0
+    duplicate_cents: int = 0
+    set_aside_cents: int = 0
+    disputed_cents: int = 0
 
     @property
     def bill_id(self) -> str:
@@ -64,11 +68,20 @@ class Attempt(Payment):
 
     @property
     def saved_method(self) -> Method:
-        return Method(rail=self.rail, token=self.destination)
+        return Method(rail=self.rail, token=self.destination, provider=self.provider)
 
     @property
     def kept_cents(self) -> int:
-        return self.amount_cents if self.status == "SUCCEEDED" else 0
+        return max(self.refundable_cents - self.set_aside_cents, 0)
+
+    @property
+    def refundable_cents(self) -> int:
+        """Before any refunds, which `payouts` counts."""
+        return max(self.amount_cents - self.disputed_cents, 0) if self.status == "SUCCEEDED" else 0
+
+    @property
+    def was_taken_back(self) -> bool:
+        return self.status == "RETURNED" or self.disputed_cents > 0
 
     def has_lapsed(self, now: datetime) -> bool:
         return now >= self.expires_at
@@ -78,10 +91,24 @@ def collected_cents(attempts: Iterable[Attempt]) -> int:
     return sum(attempt.kept_cents for attempt in attempts)
 
 
-def excess_cents(attempts: Sequence[Attempt]) -> dict[str, int]:
-    """For each of one bill's attempts, oldest first. Money taken last is the first to be excess."""
-    owed, excess = attempts[-1].owed_cents, {}
+class Excess(NamedTuple):
+    cents: int
+    duplicate_cents: int
+
+
+def find_excess(attempts: Sequence[Attempt]) -> dict[str, Excess]:
+    """For each of one bill's attempts, oldest first."""
+    owed = attempts[-1].owed_cents
+    # Beyond the most that any lease asked for in total, the same money has been taken twice.
+    leased = max(each.collected_before_cents + each.amount_cents for each in attempts)
+    unowed, twice = _beyond(owed, attempts), _beyond(max(owed, leased), attempts)
+    return {a.id: Excess(a.set_aside_cents + unowed[a.id], twice[a.id]) for a in attempts}
+
+
+def _beyond(cents: int, attempts: Sequence[Attempt]) -> dict[str, int]:
+    """Money taken last is the first to be excess."""
+    beyond = {}
     for attempt in sorted(attempts, key=lambda each: each.taken_rank):
-        excess[attempt.id] = max(attempt.kept_cents - owed, 0)
-        owed = max(owed - attempt.kept_cents, 0)
-    return excess
+        beyond[attempt.id] = max(attempt.kept_cents - cents, 0)
+        cents = max(cents - attempt.kept_cents, 0)
+    return beyond

@@ -3,17 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from sparelane.attempts.v1.attempts_pb2 import Answer
+from sparelane.attempts.v1 import attempts_pb2
+from sparelane.attempts.v1.attempts_pb2 import Answer, ResolveAttemptRequest
+from sparelane.core.v1.core_pb2 import Event
+from sparelane.ledger.v1.ledger_pb2 import Collection
+from sparelane.messages import data_of
 from sparelane.money import dollars
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.payment import LIVE, REFUSED, Move
+from sparelane.provider.resolve import resolve
+from sparelane.refusal import Refusal
 from sparelane.rows import replace
-from sparelane_attempts import decisions, networks, policy
-from sparelane_attempts.attempt import Attempt, collected_cents, excess_cents
+from sparelane.runtime.database import Tx
+from sparelane.runtime.writes import Command
+from sparelane_attempts import decisions, dispute_news, networks, policy
+from sparelane_attempts.attempt import Attempt, collected_cents, find_excess
 from sparelane_attempts.policy import OBJECTIONS, Facts
 from sparelane_attempts.states import ARRIVALS
 from sparelane_attempts.store import ATTEMPTS, BLOCKED, DECISIONS, BlockedMethod, DecisionRecord
-from sparelane_attempts.views import attempt_message
+from sparelane_attempts.views import attempt_message, attempt_view
 
 
 def _others(desk: Desk[Attempt], attempt: Attempt) -> list[Attempt]:
@@ -32,14 +40,23 @@ async def _moved(desk: Desk[Attempt]) -> None:
     for move in desk.moves:
         _keep_count(desk, move)
     await _follow_advice(desk)
+    disputed = await dispute_news.hear(desk)
     # The ledger hears of an excess with the money itself, so that it is never payable.
     changed = _assign_excess(desk)
     facts = await _facts_for_retries(desk)
     records: list[DecisionRecord] = []
     for move in desk.moves:
         _tell(desk, move, facts, records)
+    for attempt_id, before_cents in disputed.items():
+        attempt = desk.payments[attempt_id]
+        if attempt.disputed_cents > before_cents:
+            desk.tx.emit("attempt.charged_back", attempt_message(attempt), attempt)
+            _correct(desk, attempt, "REVERSED", "DISPUTED")
+        else:
+            desk.tx.emit("attempt.reinstated", attempt_message(attempt), attempt)
+            _correct(desk, attempt, "COLLECTED")
     for attempt in changed:
-        _tell_excess(desk, attempt)
+        desk.tx.emit("attempt.excess_changed", attempt_message(attempt), attempt)
     await DECISIONS.insert(desk.tx, records)
 
 
@@ -58,9 +75,10 @@ def _keep_count(desk: Desk[Attempt], move: Move[Attempt]) -> None:
 def _assign_excess(desk: Desk[Attempt]) -> list[Attempt]:
     changed = []
     for bill_id in dict.fromkeys(a.bill_id for a in desk.payments.values() if a.taken_rank):
-        for attempt_id, cents in excess_cents(desk.of(bill_id)).items():
-            if cents != desk.payments[attempt_id].excess_cents:
-                desk.put(attempt := replace(desk.payments[attempt_id], excess_cents=cents))
+        for attempt_id, (cents, twice) in find_excess(desk.of(bill_id)).items():
+            attempt = desk.payments[attempt_id]
+            if (cents, twice) != (attempt.excess_cents, attempt.duplicate_cents):
+                desk.put(attempt := replace(attempt, excess_cents=cents, duplicate_cents=twice))
                 changed.append(attempt)
     return changed
 
@@ -81,7 +99,11 @@ async def _follow_advice(desk: Desk[Attempt]) -> None:
         if a.decline == "hard":
             blocked.append(
                 BlockedMethod(
-                    token=a.destination, merchant_id=a.merchant_id, rail=a.rail, attempt_id=a.id
+                    token=a.destination,
+                    merchant_id=a.merchant_id,
+                    rail=a.rail,
+                    provider=a.provider,
+                    attempt_id=a.id,
                 )
             )
     await BLOCKED.insert(desk.tx, blocked, on_conflict="DO NOTHING")
@@ -111,6 +133,7 @@ def _tell(
         move.after,
         accepted=latest.accepted,
         excess_cents=latest.excess_cents,
+        duplicate_cents=latest.duplicate_cents,
         decline=latest.decline,
     )
     if attempt.status == move.before.status:
@@ -155,15 +178,32 @@ def _reason_for_payer(attempt: Attempt) -> str:
     return general.get(attempt.decline if declined else "", attempt.code.upper())
 
 
-def _tell_excess(desk: Desk[Attempt], attempt: Attempt) -> None:
-    desk.tx.emit("attempt.excess_changed", attempt_message(attempt), attempt)
-    if cents := attempt.excess_cents:
-        detail = (
-            f"{dollars(cents)} more was taken than the bill owes. It is held; refund the payer."
-        )
-        desk.tx.raise_case("EXCESS_HELD", attempt.id, attempt, detail, cents)
-    else:
-        desk.tx.clear_case("EXCESS_HELD", attempt.id, attempt)
+def _correct(desk: Desk[Attempt], attempt: Attempt, kind: str, reason: str = "") -> None:
+    total = collected_cents(desk.of(attempt.bill_id))
+    answer = Answer(
+        bill_id=attempt.bill_id,
+        lease_number=attempt.lease_number,
+        kind=kind,
+        reason=reason,
+        collected_cents=total,
+    )
+    desk.tx.emit("lease.corrected", answer, attempt)
 
 
-CHARGES: Final = Owner("charge", ATTEMPTS, _objections, _moved)
+async def note_set_aside(tx: Tx, events: list[Event]) -> None:
+    """An excess that has been refunded or kept no longer counts towards its bill."""
+    async with CHARGES.desk(tx, (event.subject_id for event in events)) as desk:
+        for collection in (data_of(event, Collection) for event in events):
+            before = desk.payments[collection.attempt_id]
+            desk.put(attempt := replace(before, set_aside_cents=collection.set_aside_cents))
+            _correct(desk, attempt, "COLLECTED")
+
+
+async def resolve_attempts(
+    tx: Tx, commands: list[Command[ResolveAttemptRequest]]
+) -> list[attempts_pb2.Attempt | Refusal]:
+    results = await resolve(CHARGES, "charge", tx, commands)
+    return [each if isinstance(each, Refusal) else attempt_view(each) for each in results]
+
+
+CHARGES: Final = Owner(ATTEMPTS, _objections, _moved)

@@ -15,6 +15,7 @@ from sparelane.ids import related_id
 from sparelane.messages import data_of, instant
 from sparelane.provider.desk import Desk
 from sparelane.provider.payment import LIVE
+from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, policy, store
@@ -25,14 +26,14 @@ from sparelane_attempts.store import DECISIONS, DecisionRecord
 from sparelane_attempts.views import attempt_message
 
 
-async def take_leases(provider: str, tx: Tx, events: list[Event]) -> None:
+async def take_leases(providers: Providers, tx: Tx, events: list[Event]) -> None:
     """The attempt, its key and the call to the provider commit together."""
     leases = [data_of(event, Lease) for event in events if event.type == "lease.issued"]
     async with CHARGES.desk(tx, (event.subject_id for event in events)) as desk:
         facts = await decisions.load_facts(tx, (lease.mandate_id for lease in leases), cards=True)
         capped = (lease for lease in leases if facts[lease.mandate_id].mandate.max_monthly_cents)
         since = {lease.mandate_id: _month(tx.now, lease)[0] for lease in capped}
-        taker = _Taker(desk, provider, await store.spent_cents(tx, since))
+        taker = _Taker(desk, providers, await store.spent_cents(tx, since))
         for event in events:
             if event.type == "lease.issued":
                 lease = data_of(event, Lease)
@@ -52,11 +53,13 @@ def _recall(desk: Desk[Attempt], recall: Recall) -> None:
 class _Taker:
     """Each lease sees what the ones before it reserved."""
 
-    def __init__(self, desk: Desk[Attempt], provider: str, spent_cents: Counter[str]) -> None:
+    def __init__(
+        self, desk: Desk[Attempt], providers: Providers, spent_cents: Counter[str]
+    ) -> None:
         self.records: list[DecisionRecord] = []
         self._desk = desk
         self._now = desk.tx.now
-        self._provider = provider
+        self._adapters = providers.by_name
         self._spent_cents = spent_cents
 
     def take(self, lease: Lease, facts: Facts, event: Event) -> None:
@@ -103,6 +106,7 @@ class _Taker:
         method = decision.method
         if method is None or facts.mandate.merchant_id != event.merchant_id:
             raise AssertionError(f"lease {lease.number} of {lease.bill_id} has no method to charge")
+        adapter = self._adapters[method.provider]
         card_tries = facts.cards.tries.get(method.token) if method.rail == "card" else None
         if card_tries:
             card_tries.append(self._now)
@@ -114,7 +118,9 @@ class _Taker:
             merchant_id=event.merchant_id,
             subject_id=lease.bill_id,
             payer_id=facts.mandate.customer_id,
-            provider=self._provider,
+            kind="charge",
+            provider=method.provider,
+            settles_to=adapter.settles_to,
             rail=method.rail,
             destination=method.token,
             amount_cents=lease.amount_cents,
@@ -137,7 +143,7 @@ class _Taker:
         if attempt.id in self._desk.payments:
             raise AssertionError(f"lease {lease.number} of {lease.bill_id} has come twice")
         self._desk.put(attempt)
-        self._desk.request(attempt, "send")
+        self._desk.send(attempt, adapter)
         self._desk.tx.emit("attempt.created", attempt_message(attempt), attempt)
 
 

@@ -1,20 +1,19 @@
 from functools import partial
 from typing import Any, Final
 
-from sparelane.attempts.v1 import attempts_pb2
+from sparelane.attempts.v1 import attempts_pb2, disputes_pb2
 from sparelane.attempts.v1 import mandates_pb2 as pb
-from sparelane.provider.connect import connect_provider
+from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.serve import serve_payments
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.merchants import follow_gateway
 from sparelane.runtime.service import Service
-from sparelane_attempts import leases, mandate_views, mandates, policies, resolve, views
+from sparelane_attempts import charges, disputes, leases, mandate_views, mandates, policies, views
 from sparelane_attempts import mandate_rules as rules
-from sparelane_attempts.charges import CHARGES
-from sparelane_attempts.store import BLOCKED, DECISIONS, MANDATES, POLICIES, VERSIONS
+from sparelane_attempts.dispute_records import Records
+from sparelane_attempts.store import BLOCKED, DECISIONS, DISPUTES, MANDATES, POLICIES, VERSIONS
 
 _VERBS: Final[list[tuple[Any, Any, Any]]] = [
-    (pb.UpdateMandateRequest, pb.BatchUpdateMandatesRequest, rules.update),
     (pb.ActivateMandateRequest, pb.BatchActivateMandatesRequest, rules.activate),
     (pb.SuspendMandateRequest, pb.BatchSuspendMandatesRequest, rules.suspend),
     (pb.ResumeMandateRequest, pb.BatchResumeMandatesRequest, rules.resume),
@@ -23,17 +22,23 @@ _VERBS: Final[list[tuple[Any, Any, Any]]] = [
 
 
 def build(service: Service) -> None:
+    providers = connect_providers(service)
     service.history += [DECISIONS, BLOCKED, VERSIONS, POLICIES]
     service.audits.append(partial(check_guards, ["consent_is_kept", "consent_is_fixed"]))
 
     service.write(
         pb.CreateMandateRequest,
-        mandates.create_mandates,
+        partial(mandates.create_mandates, providers),
         batch=pb.BatchCreateMandatesRequest,
         result=mandates.Result,
         prepare=partial(mandates.find_customers, service.client),
     )
-    for request, batch, rule in _VERBS:
+    update = (
+        pb.UpdateMandateRequest,
+        pb.BatchUpdateMandatesRequest,
+        partial(mandates.update, providers),
+    )
+    for request, batch, rule in update, *_VERBS:
         service.write(request, partial(mandates.change_mandates, rule), batch=batch)
     service.read(pb.GetMandateRequest, mandate_views.get_mandate)
     service.read(pb.ListMandatesRequest, mandate_views.list_mandates)
@@ -44,11 +49,26 @@ def build(service: Service) -> None:
     follow_gateway(service, policies.keep_versions)
     service.read(attempts_pb2.ListRetryPoliciesRequest, policies.list_policies)
 
-    adapter = connect_provider(service)
-    serve_payments(service, CHARGES, adapter)
+    serve_payments(service, charges.CHARGES, providers)
     service.consume(
-        "bills", {("lease.issued", "lease.recalled"): partial(leases.take_leases, adapter.name)}
+        "bills", {("lease.issued", "lease.recalled"): partial(leases.take_leases, providers)}
     )
-    service.write(attempts_pb2.ResolveAttemptRequest, resolve.resolve_attempts)
+    service.write(attempts_pb2.ResolveAttemptRequest, charges.resolve_attempts)
+    service.consume("ledger", {("collection.set_aside",): charges.note_set_aside})
+    service.read(attempts_pb2.FindChargesRequest, views.find_charges)
     service.read_of_bill(attempts_pb2.ListAttemptsRequest, views.list_attempts)
     service.read_of_bill(attempts_pb2.ListDecisionsRequest, views.list_decisions)
+    _serve_disputes(service, providers)
+
+
+def _serve_disputes(service: Service, providers: Providers) -> None:
+    records = Records(service.database, service.client)
+    service.read(disputes_pb2.GetDisputeRequest, disputes.get_dispute)
+    service.read(disputes_pb2.ListDisputesRequest, disputes.list_disputes)
+    service.answer(disputes_pb2.GetDisputeEvidenceRequest, records.get_evidence)
+    submit = partial(disputes.store_answers, "submit")
+    service.write(disputes_pb2.SubmitDisputeEvidenceRequest, submit, prepare=records.prepare)
+    service.write(disputes_pb2.AcceptDisputeRequest, disputes.accept)
+    ask = partial(disputes.ask_provider, providers, service.database)
+    service.timer(DISPUTES, "ask_at", disputes.store_replies, prepare=ask)
+    service.timer(DISPUTES, "remind_at", disputes.remind)

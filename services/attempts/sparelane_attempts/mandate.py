@@ -39,6 +39,8 @@ MOVES: Final[Mapping[tuple[State, Trigger], Move]] = {
 class Method(Row):
     rail: str
     token: str
+    # The profile that the token belongs to.
+    provider: str
 
     @property
     def digest(self) -> str:

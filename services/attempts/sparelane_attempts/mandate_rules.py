@@ -65,7 +65,9 @@ def _given_limits(request: Any) -> dict[str, Any]:
 
 
 def _methods(given: Sequence[pb.CreateMandateRequest.Method]) -> dict[str, Any]:
-    methods = tuple(Method(rail=each.rail, token=each.token) for each in given)
+    methods = tuple(
+        Method(rail=each.rail, token=each.token, provider=each.provider) for each in given
+    )
     return {"methods": methods, "last4s": tuple(each.last4 for each in given)} if given else {}
 
 

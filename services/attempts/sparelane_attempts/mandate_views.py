@@ -17,7 +17,9 @@ from sparelane_attempts.store import MANDATES, VERSIONS
 
 def _methods(terms: Terms) -> list[pb.Mandate.Method]:
     return [
-        pb.Mandate.Method(rail=each.rail, masked=terms.masked(each), digest=each.digest)
+        pb.Mandate.Method(
+            rail=each.rail, masked=terms.masked(each), digest=each.digest, provider=each.provider
+        )
         for each in terms.methods
     ]
 

@@ -7,6 +7,7 @@ from typing import Any, Final
 from sparelane.attempts.v1 import mandates_pb2 as pb
 from sparelane.bills.v1.customers_pb2 import FindCustomersRequest, FindCustomersResponse
 from sparelane.ids import customer_id, new_id
+from sparelane.provider.profiles import Providers
 from sparelane.refusal import Refusal, not_found, unknown_customer
 from sparelane.rows import fields_of
 from sparelane.runtime import idempotency
@@ -18,6 +19,7 @@ from sparelane.runtime.writes import Command
 from sparelane_attempts import mandate_rules as rules
 from sparelane_attempts.mandate import Mandate
 from sparelane_attempts.mandate_views import event_data, mandate_message
+from sparelane_attempts.methods import pin_methods
 from sparelane_attempts.store import MANDATES, VERSIONS, Version
 
 Checked = Command[pb.CreateMandateRequest] | Refusal
@@ -38,7 +40,9 @@ async def find_customers(
     ]
 
 
-async def create_mandates(tx: Tx, commands: list[Checked]) -> list[Result | Refusal]:
+async def create_mandates(
+    providers: Providers, tx: Tx, commands: list[Checked]
+) -> list[Result | Refusal]:
     """A rival with the same `external_id` loses at the unique index, and is run again."""
     requests = (each.request for each in commands if not isinstance(each, Refusal))
     names = {(each.external_id, each.merchant_id) for each in requests if each.external_id}
@@ -53,8 +57,11 @@ async def create_mandates(tx: Tx, commands: list[Checked]) -> list[Result | Refu
                 return Result(mandate=mandate_message(known), change="UNCHANGED")
             detail = f"Mandate {request.external_id!r} was created with other content. Update it."
             return Refusal("ALREADY_EXISTS", "MANDATE_CONFLICT", detail)
-        mandate = _check_consent(tx, request) or rules.create(
-            request, new_id=new_id("man"), digest=digest, traceparent=traceparent, now=tx.now
+        pinned = _check_consent(tx, request) or pin_methods(providers, request, request.merchant_id)
+        if isinstance(pinned, Refusal):
+            return pinned
+        mandate = rules.create(
+            pinned, new_id=new_id("man"), digest=digest, traceparent=traceparent, now=tx.now
         )
         if isinstance(mandate, Refusal):
             return mandate
@@ -86,6 +93,13 @@ def _check_consent(tx: Tx, request: Any) -> Refusal | None:
         return None
     # A sandbox's clock may stand in the past, while its users sign with today's date.
     return rules.check_consent(request.consent, latest_now=max(tx.now, datetime.now(UTC)))
+
+
+def update(
+    providers: Providers, mandate: Mandate, request: pb.UpdateMandateRequest, now: datetime
+) -> rules.Decided:
+    pinned = pin_methods(providers, request, mandate.merchant_id, mandate.methods)
+    return pinned if isinstance(pinned, Refusal) else rules.update(mandate, pinned, now)
 
 
 async def change_mandates(

@@ -7,7 +7,7 @@ from typing import Final, Literal, NamedTuple
 
 from sparelane.defaults import default_settings
 from sparelane.gateway.v1.gateway_pb2 import Retries
-from sparelane.provider.payment import LIVE, REVERSED
+from sparelane.provider.payment import LIVE
 from sparelane.rows import Row
 from sparelane_attempts import networks
 from sparelane_attempts.attempt import Attempt, Grant, collected_cents
@@ -109,7 +109,7 @@ def object_to_lease(
         return "EARLIER_ATTEMPT_UNRESOLVED"
     if collected_cents(earlier) != grant.collected_before_cents:
         return "TOTAL_CHANGED"
-    if any(attempt.status in REVERSED and attempt.round == grant.round for attempt in earlier):
+    if any(attempt.was_taken_back and attempt.round == grant.round for attempt in earlier):
         return "EARLIER_PAYMENT_REVERSED"
     if now >= grant.expires_at:
         return "LEASE_EXPIRED"

@@ -35,8 +35,6 @@ ARRIVALS: Final[Mapping[Status, Arrival]] = {
                             answer="FAILED"),
     "RETURNED":     Arrival("SUCCEEDED", "ACCEPTED",   "RETURNED", "attempt.returned",
                             answer="REVERSED", case="PAYMENT_RETURNED"),
-    "CHARGED_BACK": Arrival("SUCCEEDED", "ACCEPTED",   "REVERSED", "attempt.charged_back",
-                            answer="REVERSED", case="DISPUTE"),
 }
 # fmt: on
 
@@ -45,6 +43,8 @@ def shown(attempt: Attempt) -> Arrival:
     arrival = ARRIVALS[attempt.status]
     if attempt.status in REFUSED and attempt.accepted:
         return arrival._replace(execution="ACCEPTED", outcome="FAILED")
+    if attempt.status == "SUCCEEDED" and attempt.disputed_cents:
+        return arrival._replace(outcome="REVERSED")
     if attempt.status == "SUCCEEDED" and attempt.settled_at:
         return arrival._replace(outcome="SETTLED")
     return arrival

@@ -10,6 +10,7 @@ from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of, any_pair
 from sparelane_attempts.attempt import Attempt
+from sparelane_attempts.dispute import Dispute
 from sparelane_attempts.mandate import Mandate, Method, Terms
 from sparelane_attempts.networks import CARD_DECLINES_MAX
 from sparelane_attempts.policy import Cards, Policy
@@ -27,6 +28,7 @@ class BlockedMethod(Row):
     token: str
     merchant_id: str
     rail: str
+    provider: str
     attempt_id: str
 
 
@@ -48,8 +50,11 @@ MANDATES: Final = Table("mandates", Mandate)
 VERSIONS: Final = Table("mandate_versions", Version, key=["mandate_id", "version"])
 POLICIES: Final = Table("policies", Policy, key=["merchant_id", "version"])
 ATTEMPTS: Final = Table("attempts", Attempt)
+DISPUTES: Final = Table("disputes", Dispute)
 DECISIONS: Final = Table("decisions", DecisionRecord, serial=True)
-BLOCKED: Final = Table("blocked_methods", BlockedMethod, key=["token", "merchant_id", "rail"])
+BLOCKED: Final = Table(
+    "blocked_methods", BlockedMethod, key=["token", "merchant_id", "rail", "provider"]
+)
 
 _CARDS: Final = """
 SELECT token, times, advised_until FROM unnest($1::text[]) token, LATERAL (
@@ -76,7 +81,10 @@ async def share_mandates(tx: Tx, ids: Iterable[str]) -> dict[str, Mandate]:
 async def blocked_methods(tx: Tx, mandates: Iterable[Mandate]) -> set[tuple[str, Method]]:
     wanted = {(method.token, each.merchant_id) for each in mandates for method in each.methods}
     rows = await BLOCKED.select(tx, any_pair(BLOCKED.c.token, BLOCKED.c.merchant_id, wanted))
-    return {(row.merchant_id, Method(rail=row.rail, token=row.token)) for row in rows}
+    return {
+        (row.merchant_id, Method(rail=row.rail, token=row.token, provider=row.provider))
+        for row in rows
+    }
 
 
 async def read_cards(tx: Tx, mandates: Iterable[Mandate]) -> Cards:

@@ -75,6 +75,15 @@ async def _not_charged(tx: Tx, request: pb.ListAttemptsRequest) -> list[Decision
     return (await DECISIONS.fetch(tx, latest))[::-1]
 
 
+async def find_charges(tx: Tx, request: pb.FindChargesRequest) -> pb.FindChargesResponse:
+    attempts = await ATTEMPTS.select(tx, any_of(ATTEMPTS.c.subject_id, request.bill_ids))
+    taken = (each for each in attempts if each.refundable_cents and each.provider_reference)
+    last_first = sorted(taken, key=lambda each: each.taken_rank, reverse=True)
+    return pb.FindChargesResponse(
+        charges=[to_message(pb.Charge, a, attempt_id=a.id) for a in last_first]
+    )
+
+
 async def list_decisions(tx: Tx, request: pb.ListDecisionsRequest) -> pb.ListDecisionsResponse:
     decisions, cursor = await page(tx, DECISIONS, request)
     return pb.ListDecisionsResponse(data=map(_decision_view, decisions), next_cursor=cursor)

@@ -54,7 +54,7 @@ _OUTCOMES: Final[Mapping[str, str]] = {
     "SUCCEEDED": "It succeeded.",
     "FAILED": "It failed, and took nothing ({}).",
     "RETURNED": "It succeeded, and the payer's bank later took it back ({}).",
-    "CHARGED_BACK": "It succeeded, and was later charged back ({}).",
+    "DISPUTED": "It succeeded, and a dispute has taken money back.",
     "soft": "It was declined ({}).",
     "final": "It was declined ({}), and is not to be tried again. The method is not blocked.",
     "hard": "It was declined for good ({}), so this method is never charged again.",
@@ -72,6 +72,8 @@ def explain_attempt(attempt: Attempt) -> str:
     outcome: str = attempt.status
     if attempt.status == "DECLINED":
         outcome = attempt.decline or "soft"
+    elif attempt.disputed_cents:
+        outcome = "DISPUTED"
     elif attempt.authenticate_url:
         outcome = "AUTHENTICATING"
     result = _OUTCOMES[outcome].format(attempt.code.replace("_", " "))

@@ -89,14 +89,15 @@ def _carry_out(tx: Tx, effect: Effect, bill: Bill) -> None:
 
 
 def _notice(kind: NoticeKind, bill: Bill) -> pb.Notice:
+    totals = {"RECEIPT": bill.collected_cents, "REFUND": bill.refunded_cents}
     notice = pb.Notice(
         id=f"{related_id('ntc', bill.id)}_{bill.revision:04}",
         kind=kind,
         bill_id=bill.id,
         customer_id=bill.customer_id,
-        amount_cents=bill.collected_cents if kind == "RECEIPT" else bill.next_charge_cents,
+        amount_cents=totals.get(kind, bill.next_charge_cents),
         currency=bill.currency,
-        reason="" if kind == "RECEIPT" else bill.reason,
+        reason="" if kind in totals else bill.reason,
     )
     if kind in ("UPCOMING", "CHANGED"):
         notice.collect_date, notice.method = str(bill.noticed_date), bill.noticed_method

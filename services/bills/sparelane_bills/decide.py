@@ -94,6 +94,12 @@ def decide_correction(bill: Bill, answer: Answer, *, now: datetime) -> list[Chan
     return tell(bill, "recount", now=now)
 
 
+def decide_refund(bill: Bill, cents: int, *, now: datetime) -> list[Change]:
+    """`cents` is negative for a refund that has come back."""
+    bill = replace(bill, refunded_cents=bill.refunded_cents + cents)
+    return [move(bill, "refund" if cents > 0 else "unrefund", bill.reason, now=now)]
+
+
 def decide_answer(bill: Bill, answer: Answer, *, now: datetime) -> list[Change]:
     """A replayed answer finds its lease ended, and changes nothing."""
     if not bill.lease or answer.lease_number != bill.lease_number:

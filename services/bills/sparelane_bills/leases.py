@@ -1,4 +1,4 @@
-"""Issues a lease when a bill falls due, and applies its answer."""
+"""Issues a lease when a bill falls due, and applies its answer and any later refund."""
 
 import asyncio
 from typing import Final
@@ -7,6 +7,7 @@ from sparelane.attempts.v1.attempts_pb2 import Answer
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
 from sparelane.messages import data_of
+from sparelane.payouts.v1.payouts_pb2 import Ending
 from sparelane.runtime import log
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
@@ -52,3 +53,14 @@ async def apply_answers(tx: Tx, events: list[Event]) -> None:
                 decide.decide_answer if event.type == "lease.answered" else decide.decide_correction
             )
             changes.add(rule(changes.bills[event.subject_id], data_of(event, Answer), now=tx.now))
+
+
+async def note_refunds(tx: Tx, events: list[Event]) -> None:
+    refunds = [
+        (event, told) for event in events if (told := data_of(event, Ending)).kind == "refund"
+    ]
+    locked = await BILLS.by_id(tx, (event.subject_id for event, _ in refunds), lock=True)
+    async with changing(tx, locked.values()) as changes:
+        for event, told in refunds:
+            cents = told.amount_cents if event.type == "payment.arrived" else -told.amount_cents
+            changes.add(decide.decide_refund(changes.bills[event.subject_id], cents, now=tx.now))

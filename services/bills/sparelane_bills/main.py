@@ -40,6 +40,7 @@ def build(service: Service) -> None:
             ("lease.answered", "lease.corrected"): leases.apply_answers,
         },
     )
+    service.consume("payouts", {("payment.arrived", "payment.returned"): leases.note_refunds})
 
 
 def _serve_customers(service: Service) -> None:

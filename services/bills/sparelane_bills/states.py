@@ -24,6 +24,7 @@ NoticeKind = Literal[
     "COLLECTION_FAILED",
     "PAYMENT_REVERSED",
     "RECEIPT",
+    "REFUND",
 ]
 Trigger = Literal[
     # News, which leaves the state alone. The bill then comes to rest where its facts put it.
@@ -37,6 +38,8 @@ Trigger = Literal[
     "ask_release",
     "ask_retry",
     "recount",
+    "refund",
+    "unrefund",
     # Coming to rest.
     "hold",
     "recheck",
@@ -127,5 +130,8 @@ MOVES: Final[Mapping[tuple[State, Trigger], Move]] = {
     **_news("ask_retry", "bill.retry_requested"),
     # Money has moved after its lease ended.
     **_news("recount", "bill.recounted", "recall_lease"),
+    # A refund never makes a bill owe again.
+    **{(state, "refund"): Move(state, "bill.refunded", notice="REFUND") for state in _ALL},
+    **_news("unrefund", "bill.refund_returned"),
 }
 # fmt: on

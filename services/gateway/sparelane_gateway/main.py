@@ -11,7 +11,8 @@ from starlette.responses import Response
 from sparelane.core.v1.runtime_pb2 import ListAuditLogRequest
 from sparelane.gateway.v1 import gateway_pb2 as pb
 from sparelane.gateway.v1 import keys_pb2
-from sparelane.provider.connect import connect_provider
+from sparelane.provider.adapter import Reporting
+from sparelane.provider.profiles import connect_providers
 from sparelane.refusal import Refusal
 from sparelane.runtime import contracts
 from sparelane.runtime.auth import Caller
@@ -24,13 +25,12 @@ from sparelane_gateway.webhooks import Webhooks
 
 
 def build(service: Service) -> None:
-    # The sandbox provider pays to any account named by a token that succeeds.
-    payout_account = "ok" if service.settings.sandbox else ""
-    service.write(pb.CreateMerchantRequest, partial(merchants.create_merchants, payout_account))
+    service.write(pb.CreateMerchantRequest, merchants.create_merchants)
     service.read(pb.GetMerchantRequest, merchants.get_merchant)
     _serve_people(service)
     service.read(pb.GetSettingsRequest, settings.get_settings)
     service.write(pb.UpdateSettingsRequest, settings.update_settings)
+    service.write(pb.UpdateTermsRequest, settings.update_settings)
     service.write(pb.SetBankingDayRequest, settings.set_banking_days)
     service.read(pb.ListBankingDaysRequest, settings.list_banking_days)
     if service.settings.sandbox:
@@ -66,8 +66,10 @@ async def _then_forget(service: Service, write: Unary, caller: Caller, request: 
 def _app(service: Service) -> Starlette:
     handlers = dict.fromkeys((Refusal, HTTPException, Exception), problems.respond)
     app = Starlette(exception_handlers=handlers)
-    webhooks = Webhooks(connect_provider(service), service.client)
-    app.add_route(webhooks.path, webhooks.serve, ["POST"])
+    for adapter in connect_providers(service).by_name.values():
+        if isinstance(adapter, Reporting):
+            webhooks = Webhooks(adapter, service.client)
+            app.add_route(webhooks.path, webhooks.serve, ["POST"])
     # /v1/customers/batch must be tried before /v1/customers/{id}.
     routes = sorted(rest.routes(service), key=lambda route: len(route.path_fields))
     for route in routes:

@@ -34,7 +34,7 @@ _time_zones = cache(available_timezones)
 
 
 async def create_merchants(
-    payout_account: str, tx: Tx, commands: list[Command[pb.CreateMerchantRequest]]
+    tx: Tx, commands: list[Command[pb.CreateMerchantRequest]]
 ) -> list[pb.Merchant | Refusal]:
     merchants, settings, ring = [], [], Ring(tx, {})
 
@@ -57,7 +57,7 @@ async def create_merchants(
         merchants.append(merchant)
         about = Event(merchant_id=merchant.id, subject_id=merchant.id, traceparent=traceparent)
         own = default_settings()
-        own.MergeFrom(to_message(pb.MerchantSettings, merchant, payout_account=payout_account))
+        own.MergeFrom(to_message(pb.MerchantSettings, merchant))
         settings.append(own)
         tx.emit("merchant.created", own, about)
         return to_message(pb.Merchant, merchant, api_key=key.secret)

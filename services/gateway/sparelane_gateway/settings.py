@@ -1,5 +1,8 @@
 """Merchants' settings and the calendar. The other services follow them by event."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
@@ -18,22 +21,18 @@ async def get_settings(tx: Tx, request: pb.GetSettingsRequest) -> pb.MerchantSet
 
 
 async def update_settings(
-    tx: Tx, commands: list[Command[pb.UpdateSettingsRequest]]
+    tx: Tx, commands: Sequence[Command[Any]]
 ) -> list[pb.MerchantSettings | Refusal]:
+    """Serves UpdateSettings and UpdateTerms, each of which has its own groups of settings."""
     settings = await settings_of(tx, (each.request.merchant_id for each in commands), lock=True)
 
-    def update(
-        request: pb.UpdateSettingsRequest, traceparent: str
-    ) -> pb.MerchantSettings | Refusal:
+    def update(request: Any, traceparent: str) -> pb.MerchantSettings | Refusal:
         if (before := settings.get(request.merchant_id)) is None:
             return not_found("merchant", request.merchant_id)
         after = pb.MerchantSettings()
         after.CopyFrom(before)
-        after.MergeFrom(
-            pb.MerchantSettings(
-                schedule=request.schedule, retries=request.retries, brand=request.brand
-            )
-        )
+        groups = {field.name: value for field, value in request.ListFields() if field.message_type}
+        after.MergeFrom(pb.MerchantSettings(**groups))
         if after != before:
             after.revision += 1
             settings[after.id] = after

@@ -6,25 +6,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider.adapter import Adapter
-from sparelane.provider.connect import tell_owners
-from sparelane.provider.payment import Kind
+from sparelane.provider.adapter import Reporting
+from sparelane.provider.relay import tell_owners
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.client import Client
 from sparelane_gateway.bodies import read_body
 
-Said = list[tuple[Kind, Observation]]
+Said = list[Observation]
 
 
 class Webhooks:
-    def __init__(self, adapter: Adapter, client: Client) -> None:
+    def __init__(self, adapter: Reporting, client: Client) -> None:
         self.path = f"/v1/webhooks/{adapter.name}"
         self._adapter = adapter
         self._client = client
         self._batcher = Batcher(self._pass_on)
 
     async def serve(self, request: Request) -> Response:
-        said = self._adapter.read_webhook(await read_body(request), request.headers)
+        said = await self._adapter.read_webhook(await read_body(request), request.headers)
         await self._batcher.submit(said, len(said))
         return Response(status_code=204)
 

@@ -31,7 +31,7 @@ async def post(tx: Tx, postings: Sequence[Posting], allocations: Sequence[Alloca
     changes: Counter[tuple[str, Account]] = Counter()
     for entry in entries:
         changes[entry.merchant_id, entry.account] += entry.amount_cents
-    await store.lock_merchants(tx, {posting.merchant_id for posting in postings})
+    await tx.lock({posting.merchant_id for posting in postings})
     await ENTRIES.insert(tx, entries)
     await ALLOCATIONS.insert(tx, allocations)
     await store.add_to_balances(

@@ -1,20 +1,28 @@
+from functools import partial
+
 from sparelane.ledger.v1 import ledger_pb2 as pb
+from sparelane.runtime.consumer import Handlers
+from sparelane.runtime.merchants import SETTINGS_CHANGED
 from sparelane.runtime.service import Service
-from sparelane_ledger import audit, money_in, money_out, views
+from sparelane_ledger import audit, money_in, money_out, report_lines, terms, views
 from sparelane_ledger.store import COLLECTIONS, ENTRIES
 
 
 def build(service: Service) -> None:
-    service.history.append(ENTRIES)
+    service.history += [ENTRIES, terms.TERMS]
     service.audits.append(audit.check_books)
 
-    service.consume("attempts", {tuple(money_in.TRIGGERS): money_in.book_attempts})
-    service.consume("reconciler", {("report.line_unmatched",): money_in.book_unmatched})
-    service.timer(COLLECTIONS, "release_at", money_in.release)
+    fees: Handlers = {("fee.charged",): report_lines.book_fees}
+    service.consume("gateway", {SETTINGS_CHANGED: terms.keep_terms})
+    service.consume("reconciler", {("report.",): report_lines.book_lines})
+    attempts = service.consume("attempts", {money_in.EVENTS: money_in.book_attempts, **fees})
+    service.timer(COLLECTIONS, "due_at", money_in.book_due)
+    service.write(pb.KeepExcessRequest, money_in.keep_excess)
 
-    service.read(pb.ReserveRequest, money_out.reserve)
-    ends = ("payout.completed", "payout.failed", "payout.returned")
-    service.consume("payouts", {ends: money_out.book_payouts})
+    endings = ("payment.arrived", "payment.failed", "payment.returned")
+    payouts = service.consume("payouts", {endings: money_out.book_endings, **fees})
+    reserve = partial(money_out.serve_reserve, service.database, [attempts, payouts])
+    service.answer(pb.ReserveRequest, reserve)
 
     service.read(pb.GetBalanceRequest, views.get_balance)
     service.read(pb.GetTrialBalanceRequest, views.get_trial_balance)

@@ -1,74 +1,165 @@
-"""Reserves what is available for a payout, and books how the payout ends."""
+"""Reserves money for payouts and refunds, and books how each ends."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from sparelane.core.v1.core_pb2 import Event
+from sparelane.ids import related_id
 from sparelane.ledger.v1 import ledger_pb2 as pb
+from sparelane.messages import data_of, to_message
 from sparelane.money import CURRENCY
+from sparelane.payouts.v1.payouts_pb2 import Ending
 from sparelane.rows import replace
-from sparelane.runtime.consumer import frozen
-from sparelane.runtime.database import Tx
-from sparelane_ledger import books, store
-from sparelane_ledger.accounts import Position, Posting, legs_between
-from sparelane_ledger.reservation import MOVES, Reservation, position
+from sparelane.runtime.consumer import Consumer, frozen
+from sparelane.runtime.database import Database, Tx
+from sparelane_ledger import store
+from sparelane_ledger.accounts import Posting, legs_between
+from sparelane_ledger.collection import shares_between
+from sparelane_ledger.journal import Journal, journal_of, lock_collections
+from sparelane_ledger.reservation import MOVES, Reservation, payout_position, with_refund
 from sparelane_ledger.store import RESERVATIONS, Allocation
 
-
-def _posting(before: Position, after: Reservation) -> Posting:
-    legs = legs_between(before, position(after))
-    return Posting(f"{after.id}/{after.state.lower()}", after.merchant_id, after.currency, legs)
+Claim = pb.ReserveRequest.Claim
 
 
-async def reserve(tx: Tx, request: pb.ReserveRequest) -> pb.ReserveResponse:
-    """A payout's first answer is stored, even "nothing", so that asking again cannot differ."""
-    merchant_ids = {payout.merchant_id for payout in request.payouts}
-    await store.lock_merchants(tx, merchant_ids)
-    loaded = await RESERVATIONS.by_id(tx, (payout.id for payout in request.payouts))
-    balances, held_back = await store.read_balances(tx, merchant_ids), await frozen(tx)
-    reservations = dict(loaded)
-    for payout in request.payouts:
-        if payout.id not in reservations and payout.merchant_id not in held_back:
-            available = -balances[payout.merchant_id].pop("merchant_available", 0)
-            reservations[payout.id] = Reservation(
-                id=payout.id,
-                merchant_id=payout.merchant_id,
-                amount_cents=max(available, 0),
-                currency=CURRENCY,
-            )
+class _Till:
+    def __init__(self, journal: Journal, reservations: dict[str, Reservation]) -> None:
+        self.journal = journal
+        self.reservations = reservations
 
-    funded = [r for r in reservations.values() if r.id not in loaded and r.amount_cents]
-    if await store.allocate(tx, funded) != {each.id: each.amount_cents for each in funded}:
-        raise AssertionError("a merchant's allocations do not sum to its available balance")
-    await RESERVATIONS.save(tx, reservations, loaded=loaded)
-    await books.post(tx, [_posting(Position(), each) for each in funded])
-
-    response = pb.ReserveResponse()
-    for payout in request.payouts:
-        found = reservations.get(payout.id)
-        cents = found.amount_cents if found else 0
-        reason = "" if cents else "NOTHING_AVAILABLE" if found else "FROZEN"
-        response.reservations.add(payout_id=payout.id, amount_cents=cents, reason=reason)
-    return response
-
-
-async def book_payouts(tx: Tx, events: list[Event]) -> None:
-    loaded = await RESERVATIONS.by_id(tx, (event.subject_id for event in events), lock=True)
-    reservations = dict(loaded)
-    postings, recoveries, released = [], [], []
-    for event in events:
-        before = reservations[event.subject_id]
-        state = MOVES[before.state, event.type]
-        reservations[before.id] = after = replace(before, state=state)
-        postings.append(posting := _posting(position(before), after))
-        if state == "RELEASED":
-            released.append(after.id)
-        elif cents := posting.legs.get("merchant_available"):
-            recoveries.append(
+    def move(self, before: Reservation, event: str) -> None:
+        self.reservations[before.id] = after = replace(before, state=MOVES[before.state, event])
+        if not after.amount_cents:
+            return
+        if after.collection_id:
+            collection = self.journal.collections[after.collection_id]
+            self.journal.move(collection, *with_refund(collection, before, after))
+            return
+        legs = legs_between(payout_position(before), payout_position(after))
+        name, kind = f"{after.id}/{after.state.lower()}", event.replace("payment.", "payout.")
+        self.journal.postings.append(
+            Posting(name, kind, after.id, after.merchant_id, after.currency, legs)
+        )
+        if after.state in ("PAID_LATE", "RELEASED_LATE"):
+            self.journal.allocations.append(
                 Allocation(
                     kind="payout_recovery",
                     merchant_id=after.merchant_id,
-                    gross_cents=-cents,
+                    gross_cents=-legs["merchant_available"],
                     currency=after.currency,
                 )
             )
-    await RESERVATIONS.save(tx, reservations, loaded=loaded)
-    await books.post(tx, postings, recoveries)
+
+
+@asynccontextmanager
+async def _till(
+    tx: Tx, payments: Sequence[Claim | Ending], merchant_ids: set[str]
+) -> AsyncIterator[_Till]:
+    """One lock for each merchant orders its payouts, refunds and disputes."""
+    drawn_on = (related_id("col", each.attempt_id) for each in payments if each.attempt_id)
+    locked = await lock_collections(tx, drawn_on)
+    await tx.lock(merchant_ids)
+    loaded = await RESERVATIONS.by_id(tx, (each.id for each in payments))
+    async with journal_of(tx, locked) as journal:
+        yield (till := _Till(journal, dict(loaded)))
+        await RESERVATIONS.save(tx, till.reservations, loaded=loaded)
+
+
+async def serve_reserve(
+    database: Database, sources: Sequence[Consumer], request: pb.ReserveRequest
+) -> pb.ReserveResponse:
+    """Money is promised only once every dispute and release that is known elsewhere is booked."""
+    for consumer in sources:
+        await consumer.try_to_catch_up()
+    return await database.transact(lambda tx: reserve(tx, request))
+
+
+async def reserve(tx: Tx, request: pb.ReserveRequest) -> pb.ReserveResponse:
+    """A final answer is stored, even "nothing", so that asking again cannot differ."""
+    held_back = await frozen(tx)
+    answers = {c.id: pb.Reservation(id=c.id, reason="FROZEN") for c in request.claims}
+    claims = [claim for claim in request.claims if claim.merchant_id not in held_back]
+    # Refunds go ahead of payouts.
+    if refunds := [claim for claim in claims if claim.attempt_id]:
+        answers |= await _reserve_refunds(tx, refunds)
+    waiting = {claim.merchant_id for claim in refunds if answers[claim.id].reason == "NO_FUNDS"}
+    if payouts := [claim for claim in claims if not claim.attempt_id]:
+        answers |= await _reserve_payouts(tx, payouts, waiting)
+    return pb.ReserveResponse(reservations=[answers[claim.id] for claim in request.claims])
+
+
+def _blank(claim: Claim) -> Reservation:
+    collection_id = claim.attempt_id and related_id("col", claim.attempt_id)
+    return Reservation(
+        id=claim.id,
+        merchant_id=claim.merchant_id,
+        collection_id=collection_id,
+        settles_to=claim.settles_to,
+        currency=CURRENCY,
+    )
+
+
+async def _reserve_refunds(tx: Tx, claims: list[Claim]) -> dict[str, pb.Reservation]:
+    merchant_ids, put_off = {claim.merchant_id for claim in claims}, {}
+    async with _till(tx, claims, merchant_ids) as till:
+        balances = await store.read_balances(tx, merchant_ids)
+        available = {each: -balances[each]["merchant_available"] for each in merchant_ids}
+        leeway = await store.unpaid_fees(tx, till.journal.collections.values())
+        for claim in (each for each in claims if each.id not in till.reservations):
+            blank = _blank(claim)
+            collection = till.journal.collections.get(blank.collection_id)
+            if not collection or not collection.confirmed_at:
+                put_off[claim.id] = "FROZEN"
+            elif claim.amount_cents > collection.refundable_cents:
+                till.reservations[claim.id] = replace(blank, reason="NOT_REFUNDABLE")
+            else:
+                wanted = replace(blank, amount_cents=claim.amount_cents)
+                _, after = with_refund(collection, wanted, replace(wanted, state="HELD"))
+                drawn = -sum(share.gross_cents for share in shares_between(collection, after))
+                if drawn and drawn > available[claim.merchant_id] + leeway.get(collection.id, 0):
+                    put_off[claim.id] = "NO_FUNDS"
+                else:
+                    available[claim.merchant_id] -= drawn
+                    till.move(wanted, "payment.reserved")
+    return _answers(till) | {
+        key: pb.Reservation(id=key, reason=why) for key, why in put_off.items()
+    }
+
+
+async def _reserve_payouts(
+    tx: Tx, claims: list[Claim], waiting: set[str]
+) -> dict[str, pb.Reservation]:
+    merchant_ids, funded = {claim.merchant_id for claim in claims}, []
+    async with _till(tx, claims, merchant_ids) as till:
+        balances = await store.read_balances(tx, merchant_ids)
+        for claim in (each for each in claims if each.id not in till.reservations):
+            own, blank = balances[claim.merchant_id], _blank(claim)
+            if claim.merchant_id in waiting:
+                till.reservations[claim.id] = replace(blank, reason="REFUND_WAITING")
+            elif (cents := -own["merchant_available"]) < max(claim.minimum_cents, 1):
+                reason = "BELOW_MINIMUM" if cents > 0 else "NOTHING_AVAILABLE"
+                till.reservations[claim.id] = replace(blank, reason=reason)
+            else:
+                own["merchant_available"] = 0
+                funded.append(replace(blank, amount_cents=cents))
+                till.move(funded[-1], "payment.reserved")
+        if await store.allocate(tx, funded) != {each.id: each.amount_cents for each in funded}:
+            raise AssertionError("a merchant's allocations do not sum to its available balance")
+    return _answers(till)
+
+
+def _answers(till: _Till) -> dict[str, pb.Reservation]:
+    return {key: to_message(pb.Reservation, each) for key, each in till.reservations.items()}
+
+
+async def book_endings(tx: Tx, events: list[Event]) -> None:
+    endings, released = [data_of(event, Ending) for event in events], []
+    async with _till(tx, endings, {event.merchant_id for event in events}) as till:
+        for event, ending in zip(events, endings, strict=True):
+            before = till.reservations.get(ending.id) or Reservation(
+                id=ending.id, merchant_id=event.merchant_id, reason="WITHDRAWN", currency=CURRENCY
+            )
+            till.move(before, event.type)
+            if ending.kind == "payout" and till.reservations[ending.id].state == "RELEASED":
+                released.append(ending.id)
     await store.allocate_again(tx, released)

@@ -45,6 +45,8 @@ class Allocation(Row):
     external_id: str = ""
     gross_cents: int
     fee_cents: int = 0
+    # Part of the fee.
+    gst_cents: int = 0
     currency: str
 
     @property
@@ -57,15 +59,6 @@ RESERVATIONS: Final = Table("reservations", Reservation)
 ENTRIES: Final = Table("entries", Entry, key=["posting_id", "account"])
 BALANCES: Final = Table("balances", Balance, key=["merchant_id", "account"])
 ALLOCATIONS: Final = Table("allocations", Allocation, serial=True)
-
-
-async def lock_merchants(tx: Tx, merchant_ids: Iterable[str]) -> None:
-    """One lock per merchant orders all that moves its money. Take it after any row locks."""
-    await tx.db.exec_driver_sql(
-        "SELECT count(pg_advisory_xact_lock(1, key)) FROM"
-        " (SELECT DISTINCT hashtext(unnest($1::text[])) AS key ORDER BY 1) keys",
-        (list(merchant_ids),),
-    )
 
 
 async def add_to_balances(tx: Tx, changes: Many[Balance]) -> None:
@@ -87,6 +80,28 @@ async def sum_accounts(tx: Tx, merchant_id: str) -> dict[str, int]:
     )
     rows = await tx.db.execute(query.where(c.merchant_id == merchant_id) if merchant_id else query)
     return {account: int(cents) for account, cents in rows}
+
+
+async def unpaid_fees(tx: Tx, collections: Iterable[Collection]) -> dict[str, int]:
+    """For each of these that no payout has carried yet: all its merchant's unpaid fees.
+
+    A refund may overdraw by that much, or a bill could not be refunded whole from its own money.
+    """
+    rows = await tx.db.exec_driver_sql(
+        """
+        WITH unpaid AS (
+            SELECT collection_id, merchant_id FROM allocations
+            WHERE bill_id = ANY($1::text[]) AND payout_id = '' AND kind = 'collection'
+        ), fees AS (
+            SELECT merchant_id, sum(fee_cents)::bigint AS cents FROM allocations
+            WHERE merchant_id IN (SELECT merchant_id FROM unpaid) AND payout_id = ''
+            GROUP BY merchant_id
+        )
+        SELECT collection_id, cents FROM unpaid JOIN fees USING (merchant_id)
+        """,
+        ([each.bill_id for each in collections],),
+    )
+    return {row.collection_id: row.cents for row in rows}
 
 
 async def allocate(tx: Tx, reservations: Many[Reservation]) -> dict[str, int]:

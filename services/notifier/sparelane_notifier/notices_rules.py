@@ -16,7 +16,7 @@ WAITS: Final = (
     *(timedelta(hours=hours) for hours in (1, 2, 4, 4, 4, 8, 12, 12, 24, 24)),
 )
 # These tell of money that has moved, which stays true whatever follows.
-_ALWAYS_SENT: Final = ("RECEIPT", "PAYMENT_REVERSED")
+_ALWAYS_SENT: Final = ("RECEIPT", "PAYMENT_REVERSED", "REFUND")
 
 
 class NoticeRecord(Row):
@@ -70,7 +70,8 @@ def why_superseded(
     if notice.kind in _ALWAYS_SENT:
         return ""
     # An id ends in the bill's revision.
-    if any((len(other.id), other.id) > (len(notice.id), notice.id) for other in others):
+    later = (other for other in others if (len(other.id), other.id) > (len(notice.id), notice.id))
+    if any(other.kind != "REFUND" for other in later):
         return "LATER_NOTICE"
     if not bill.outstanding_cents:
         return "NOTHING_OWED"

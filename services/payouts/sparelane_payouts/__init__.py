@@ -1,1 +1,1 @@
-"""Money out: one payout per merchant per banking day."""
+"""Money out: payouts to merchants and refunds to payers."""

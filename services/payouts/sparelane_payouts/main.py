@@ -1,27 +1,83 @@
 from functools import partial
 
+from sparelane.core.v1.core_pb2 import Event
+from sparelane.payouts.v1 import accounts_pb2
 from sparelane.payouts.v1 import payouts_pb2 as pb
-from sparelane.provider.connect import connect_provider
+from sparelane.provider.bank_accounts import Vault
+from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.serve import serve_payments
+from sparelane.runtime.consumer import Consumer
+from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import follow_gateway
 from sparelane.runtime.service import Service
-from sparelane_payouts import schedule, sending, views
-from sparelane_payouts.store import PAYEES, PAYOUTS
+from sparelane_payouts import accounts, funding, payouts, refunds, schedule, sending, views
+from sparelane_payouts.store import ACCOUNTS, DISBURSEMENTS, DUPLICATES, PAYEES
 
 
 def build(service: Service) -> None:
-    adapter = connect_provider(service)
-    serve_payments(service, sending.SENDING, adapter)
+    providers = connect_providers(service)
+    serve_payments(service, sending.SENDING, providers)
 
-    follow_gateway(service, schedule.note_settings)
-    service.consume("ledger", {("balance.changed",): schedule.note_balances})
-    service.timer(PAYEES, "pay_at", partial(schedule.draft_payouts, adapter.name))
-    service.timer(
-        PAYOUTS,
-        "reserve_at",
-        sending.send_reserved,
-        prepare=partial(sending.reserve, service.client),
+    async def note_settings(tx: Tx, events: list[Event]) -> None:
+        if service.settings.sandbox:
+            await accounts.open_sandbox_accounts(providers, tx, events)
+        await schedule.note_settings(tx, events)
+
+    gateway = follow_gateway(service, note_settings)
+    ledger = service.consume(
+        "ledger",
+        {
+            ("collection.disputed", "collection.reversed"): funding.note_clawbacks,
+            ("collection.taken_twice",): refunds.note_duplicates,
+            ("balance.changed",): funding.note_balances,
+        },
     )
+    store_answers = partial(funding.store_answers, providers)
+    service.timer(
+        DISBURSEMENTS, "reserve_at", store_answers, prepare=partial(funding.reserve, service.client)
+    )
+    _serve_payouts(service, providers, [gateway, ledger])
+    _serve_accounts(service, providers, gateway)
+    _serve_refunds(service)
 
+
+def _serve_payouts(service: Service, providers: Providers, sources: list[Consumer]) -> None:
+    catch_up = partial(payouts.catch_up, sources)
+    approve = partial(payouts.change_payouts, partial(payouts.approve, providers))
+    service.timer(PAYEES, "pay_at", schedule.draft_payouts)
+    service.write(pb.CreatePayoutRequest, payouts.create_payouts, prepare=catch_up)
+    service.write(pb.ApprovePayoutRequest, approve, prepare=catch_up)
+    service.write(pb.CancelPayoutRequest, partial(payouts.change_payouts, payouts.cancel))
+    service.write(pb.ResolvePayoutRequest, payouts.resolve_payouts)
     service.read(pb.GetPayoutRequest, views.get_payout)
     service.read(pb.ListPayoutsRequest, views.list_payouts)
+
+
+def _serve_accounts(service: Service, providers: Providers, gateway: Consumer) -> None:
+    catch_up = partial(payouts.catch_up, [gateway])
+    propose = partial(accounts.propose, providers, Vault(service))
+    service.write(accounts_pb2.CreatePayoutAccountRequest, propose, prepare=catch_up)
+    service.write(
+        accounts_pb2.ApprovePayoutAccountRequest,
+        partial(accounts.change, "approve"),
+        prepare=catch_up,
+    )
+    service.write(accounts_pb2.CancelPayoutAccountRequest, partial(accounts.change, "cancel"))
+    service.write(accounts_pb2.ResumePayoutAccountRequest, partial(accounts.change, "resume"))
+    service.read(accounts_pb2.ListPayoutAccountsRequest, accounts.list_accounts)
+    service.timer(ACCOUNTS, "activate_at", accounts.activate)
+
+
+def _serve_refunds(service: Service) -> None:
+    service.write(
+        pb.CreateRefundRequest,
+        refunds.create_refunds,
+        batch=pb.BatchCreateRefundsRequest,
+        prepare=partial(refunds.find_charges, service.client),
+    )
+    service.write(pb.CancelRefundRequest, refunds.cancel_refunds)
+    service.write(pb.ResolveRefundRequest, refunds.resolve_refunds)
+    service.read(pb.GetRefundRequest, views.get_refund)
+    service.read(pb.ListRefundsRequest, views.list_refunds)
+    find_duplicates = partial(refunds.find_duplicates, service.client)
+    service.timer(DUPLICATES, "refund_at", refunds.refund_duplicates, prepare=find_duplicates)

@@ -1,87 +1,67 @@
-"""Drafts one payout per merchant per banking day, whenever there is money to pay."""
+"""Keeps the merchants that have money available, and drafts their scheduled payouts."""
 
-from typing import Final
+from collections.abc import Collection, Mapping
 
 from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import Event
-from sparelane.ids import new_id
-from sparelane.ledger.v1.ledger_pb2 import Balance
-from sparelane.messages import data_of
-from sparelane.money import CURRENCY
+from sparelane.refusal import Refusal
 from sparelane.rows import replace
-from sparelane.runtime import telemetry
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import CALENDAR_CHANGED, read_calendar, settings_of
 from sparelane.runtime.tables import any_of
-from sparelane_payouts.payout import Payout
-from sparelane_payouts.store import PAYEES, PAYOUTS, Payee
-from sparelane_payouts.views import payout_message
-
-# Sydney time: after the morning's settlement report, and ahead of the providers' cut-offs.
-PAYOUT_HOUR: Final = 10
+from sparelane_payouts.drafts import drafter_for
+from sparelane_payouts.store import DISBURSEMENTS, PAYEES, Payee
+from sparelane_payouts.timetable import next_payout_at
 
 
-async def note_balances(tx: Tx, events: list[Event]) -> None:
-    next_at = (await read_calendar(tx)).next_banking_hour(PAYOUT_HOUR, after=tx.now)
-    loaded = await PAYEES.by_id(tx, (event.merchant_id for event in events), lock=True)
-    payees = dict(loaded)
-    for event in events:
-        if data_of(event, Balance).available_cents > 0:
-            payees.setdefault(
-                event.merchant_id, Payee(merchant_id=event.merchant_id, pay_at=next_at)
-            )
-        else:
-            payees.pop(event.merchant_id, None)
+async def _planned(tx: Tx, payees: Collection[Payee]) -> list[Payee]:
+    """A merchant whose settings have yet to arrive is planned when they do."""
+    if not payees:
+        return []
+    calendar, settings = (
+        await read_calendar(tx),
+        await settings_of(tx, (p.merchant_id for p in payees)),
+    )
+    times = {key: next_payout_at(own, calendar, after=tx.now) for key, own in settings.items()}
+    return [replace(payee, pay_at=times.get(payee.merchant_id)) for payee in payees]
+
+
+async def keep_payees(tx: Tx, available: Mapping[str, int]) -> None:
+    loaded = await PAYEES.by_id(tx, available, lock=True)
+    new = [
+        Payee(merchant_id=key)
+        for key, cents in available.items()
+        if cents > 0 and key not in loaded
+    ]
+    payees = {
+        payee.merchant_id: replace(payee, available_cents=cents)
+        for payee in (*loaded.values(), *await _planned(tx, new))
+        if (cents := available[payee.merchant_id]) > 0
+    }
     await PAYEES.save(tx, payees, loaded=loaded)
 
 
 async def note_settings(tx: Tx, events: list[Event]) -> None:
-    if any(event.type in CALENDAR_CHANGED for event in events):
-        next_at = (await read_calendar(tx)).next_banking_hour(PAYOUT_HOUR, after=tx.now)
-        waiting = await PAYEES.lock(tx, PAYEES.c.pay_at > tx.now)
-        await PAYEES.update(tx, [replace(payee, pay_at=next_at) for payee in waiting])
+    everyone = any(event.type in CALENDAR_CHANGED for event in events)
+    theirs = [] if everyone else [any_of(PAYEES.c.merchant_id, {e.merchant_id for e in events})]
+    not_due = PAYEES.c.pay_at.is_(None) | (PAYEES.c.pay_at > tx.now)
+    await PAYEES.update(tx, await _planned(tx, await PAYEES.lock(tx, not_due, *theirs)))
 
 
-async def draft_payouts(provider: str, tx: Tx, due: list[Payee]) -> None:
-    """The draft is stored first, as its id is the key under which the ledger reserves."""
-    settings = await settings_of(tx, (payee.merchant_id for payee in due))
-    accounts = {key: own.payout_account for key, own in settings.items() if own.payout_account}
-    drafts = [
-        _draft(p, accounts[p.merchant_id], provider, tx) for p in due if p.merchant_id in accounts
-    ]
-    # Money that became available just as the day's payout was drafted waits for the next.
-    c = PAYOUTS.c
-    earlier = await PAYOUTS.select(
-        tx,
-        any_of(c.merchant_id, accounts),
-        any_of(c.banking_date, {d.banking_date for d in drafts}),
-    )
-    paid = {(payout.merchant_id, payout.banking_date) for payout in earlier}
-    drafted = {d.merchant_id: d for d in drafts if (d.merchant_id, d.banking_date) not in paid}
-    await PAYOUTS.insert(tx, drafted.values())
-    for draft in drafted.values():
-        tx.emit("payout.drafted", payout_message(draft), draft)
-    await PAYEES.delete(tx, drafted)
-    next_at = (await read_calendar(tx)).next_banking_hour(PAYOUT_HOUR, after=tx.now)
-    await PAYEES.update(
-        tx, [replace(p, pay_at=next_at) for p in due if p.merchant_id not in drafted]
-    )
-
-
-def _draft(payee: Payee, account: str, provider: str, tx: Tx) -> Payout:
-    payout_id = new_id("po")
-    return Payout(
-        id=payout_id,
-        merchant_id=payee.merchant_id,
-        subject_id=payout_id,
-        payer_id="",
-        provider=provider,
-        rail="becs",
-        destination=account,
-        amount_cents=0,
-        currency=CURRENCY,
-        traceparent=telemetry.new_trace("payout"),
-        created_at=tx.now,
-        banking_date=payee.pay_at.astimezone(SYDNEY).date(),
-        reserve_at=tx.now,
-    )
+async def draft_payouts(tx: Tx, due: list[Payee]) -> None:
+    c, merchant_ids = DISBURSEMENTS.c, [payee.merchant_id for payee in due]
+    today = (c.scheduled, c.banking_date == tx.now.astimezone(SYDNEY).date())
+    paid = {
+        each.merchant_id
+        for each in await DISBURSEMENTS.select(tx, any_of(c.merchant_id, merchant_ids), *today)
+    }
+    drafter = await drafter_for(tx, merchant_ids)
+    for payee in (each for each in due if each.merchant_id not in paid):
+        key, cents = payee.merchant_id, payee.available_cents
+        minimum = drafter.settings[key].payouts.minimum_cents
+        drafted = drafter.draft(key, cents, scheduled=True, minimum_cents=minimum)
+        if isinstance(drafted, Refusal) and drafted.code == "NO_PAYOUT_ACCOUNT":
+            about = Event(merchant_id=key, subject_id=key)
+            tx.raise_case(drafted.code, key, about, drafted.detail, cents)
+    await drafter.save()
+    await PAYEES.update(tx, await _planned(tx, due))

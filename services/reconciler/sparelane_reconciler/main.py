@@ -1,6 +1,7 @@
 from functools import partial
 
-from sparelane.provider.connect import connect_provider
+from sparelane.provider.adapter import Reporting
+from sparelane.provider.profiles import connect_providers
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.runtime.service import Service
 from sparelane_reconciler import cases, report, timelines, watches
@@ -23,11 +24,12 @@ def build(service: Service) -> None:
         )
     service.timer(WATCHES, "check_at", watches.ask_for_look_ups)
 
-    adapter = connect_provider(service)
-    start_reading = partial(report.start_reading, adapter.name)
+    profiles = connect_providers(service).by_name.items()
+    adapters = {name: adapter for name, adapter in profiles if isinstance(adapter, Reporting)}
+    start_reading = partial(report.start_reading, adapters)
     service.on_start.append(partial(service.database.transact, start_reading))
-    read_page = partial(report.read_page, adapter, service.client)
-    service.timer(READERS, "read_at", report.store_page, prepare=read_page)
+    read_pages = partial(report.read_pages, adapters, service.client)
+    service.timer(READERS, "read_at", report.store_pages, prepare=read_pages)
 
     tracer = Tracer(service.database, service.client)
     service.answer(pb.GetTimelineRequest, tracer.get_timeline)

@@ -44,6 +44,13 @@ _OWNERS: Final[Mapping[str, str]] = {
     "EXCESS_HELD": "merchant",
     "PAYMENT_RETURNED": "merchant",
     "DISPUTE": "merchant",
+    "MERCHANT_DEBT": "merchant",
+    "REFUND_FAILED": "merchant",
+    "REFUND_UNFUNDED": "merchant",
+    "REPAID_TWICE": "merchant",
+    "PAYOUT_FAILED": "merchant",
+    "PAYOUT_NEEDS_APPROVAL": "merchant",
+    "NO_PAYOUT_ACCOUNT": "merchant",
 }
 
 

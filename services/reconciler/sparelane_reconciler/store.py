@@ -47,8 +47,9 @@ class Chapter(Row):
 
 class ReportReader(Row):
     provider: str
-    cursor: str
+    cursor: str = ""
     read_at: datetime
+    failures: int = 0
 
 
 class ReportLine(Row):

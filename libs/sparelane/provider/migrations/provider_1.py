@@ -12,16 +12,20 @@ def upgrade() -> None:
     -- Holds no rows. An owner's table begins LIKE this one.
     CREATE TABLE payment_shape (
         id text PRIMARY KEY,
+        kind text NOT NULL,
         merchant_id text NOT NULL,
         subject_id text NOT NULL,
+        external_id text NOT NULL,
         payer_id text NOT NULL,
         provider text NOT NULL,
+        settles_to text NOT NULL,
         rail text NOT NULL,
         destination text NOT NULL,
         amount_cents bigint NOT NULL CHECK (amount_cents > 0 OR submitted_at IS NULL),
         currency text NOT NULL,
         traceparent text NOT NULL,
         created_at timestamptz NOT NULL,
+        charge_reference text NOT NULL,
         payer_present boolean NOT NULL,
         status text NOT NULL,
         provider_reference text NOT NULL,
@@ -51,14 +55,13 @@ def upgrade() -> None:
         subject_id text NOT NULL,
         merchant_id text NOT NULL,
         action text NOT NULL,
-        send_at timestamptz,
-        ask_at timestamptz,
+        lane text NOT NULL,
+        due_at timestamptz,
         claimed_by bigint,
-        CHECK (num_nonnulls(send_at, ask_at, claimed_by) = 1)
+        CHECK (num_nonnulls(due_at, claimed_by) = 1)
     );
-    CREATE INDEX ON calls (send_at) WHERE send_at IS NOT NULL;
-    CREATE INDEX ON calls (merchant_id, send_at) WHERE send_at IS NOT NULL;
-    CREATE INDEX ON calls (ask_at) WHERE ask_at IS NOT NULL;
+    CREATE INDEX ON calls (lane, due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX ON calls (lane, merchant_id, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON calls (claimed_by) WHERE claimed_by IS NOT NULL;
 
     CREATE TABLE evidence (

@@ -1,4 +1,4 @@
-"""Mandates, policies, attempts and decisions."""
+"""Mandates, policies, attempts, disputes and decisions."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -75,7 +75,6 @@ def upgrade() -> None:
 
     CREATE TABLE attempts (
         LIKE payment_shape INCLUDING ALL,
-        external_id text NOT NULL,
         lease_number bigint NOT NULL,
         mandate_id text NOT NULL,
         mandate_version bigint NOT NULL,
@@ -95,12 +94,46 @@ def upgrade() -> None:
         accepted boolean NOT NULL,
         ended_at timestamptz,
         taken_rank bigint NOT NULL,
-        excess_cents bigint NOT NULL CHECK (excess_cents BETWEEN 0 AND amount_cents)
+        excess_cents bigint NOT NULL CHECK (excess_cents BETWEEN 0 AND amount_cents),
+        duplicate_cents bigint NOT NULL,
+        set_aside_cents bigint NOT NULL,
+        disputed_cents bigint NOT NULL CHECK (disputed_cents >= 0)
     );
     CREATE UNIQUE INDEX one_live_attempt_per_bill ON attempts (subject_id)
         WHERE status IN ('CREATED', 'SUBMITTED', 'UNKNOWN', 'PENDING');
     CREATE INDEX ON attempts (destination, created_at) WHERE counts_against_card;
     CREATE INDEX ON attempts (mandate_id, expires_at);
+
+    CREATE TABLE disputes (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        bill_id text NOT NULL,
+        external_id text NOT NULL,
+        attempt_id text NOT NULL,
+        provider text NOT NULL,
+        provider_reference text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents > 0),
+        currency text NOT NULL,
+        traceparent text NOT NULL,
+        opened_at timestamptz NOT NULL,
+        state text NOT NULL,
+        reason text NOT NULL,
+        fee_cents bigint NOT NULL,
+        reported boolean NOT NULL,
+        evidence_due_at timestamptz,
+        closed_at timestamptz,
+        reinstated_at timestamptz,
+        sending text NOT NULL,
+        evidence text NOT NULL,
+        answered_by text NOT NULL,
+        remind_at timestamptz,
+        ask_at timestamptz,
+        UNIQUE (attempt_id, provider_reference)
+    );
+    CREATE INDEX ON disputes (merchant_id, id);
+    CREATE INDEX ON disputes (bill_id);
+    CREATE INDEX ON disputes (remind_at) WHERE remind_at IS NOT NULL;
+    CREATE INDEX ON disputes (ask_at) WHERE ask_at IS NOT NULL;
 
     CREATE TABLE decisions (
         id bigint GENERATED ALWAYS AS IDENTITY,
@@ -122,8 +155,9 @@ def upgrade() -> None:
         token text NOT NULL,
         merchant_id text NOT NULL,
         rail text NOT NULL,
+        provider text NOT NULL,
         attempt_id text NOT NULL,
-        PRIMARY KEY (token, merchant_id, rail)
+        PRIMARY KEY (token, merchant_id, rail, provider)
     );
     CALL append_only('blocked_methods');
     """)

@@ -41,6 +41,7 @@ def upgrade() -> None:
         revision bigint NOT NULL,
         mandate_id text NOT NULL,
         collected_cents bigint NOT NULL CHECK (collected_cents >= 0),
+        refunded_cents bigint NOT NULL CHECK (refunded_cents >= 0),
         paid_elsewhere_cents bigint NOT NULL CHECK (paid_elsewhere_cents >= 0),
         cancelled_at_cents bigint,
         cancel_note text NOT NULL,

@@ -15,22 +15,45 @@ def upgrade() -> None:
         bill_id text NOT NULL,
         external_id text NOT NULL,
         attempt_id text NOT NULL,
+        rail text NOT NULL,
+        settles_to text NOT NULL,
         amount_cents bigint NOT NULL CHECK (amount_cents > 0),
         currency text NOT NULL,
         traceparent text NOT NULL,
         state text NOT NULL,
         revision bigint NOT NULL,
+        confirmed_at timestamptz,
         excess_cents bigint NOT NULL CHECK (excess_cents BETWEEN 0 AND amount_cents),
-        fee_cents bigint NOT NULL,
+        duplicate_cents bigint NOT NULL,
+        kept_cents bigint NOT NULL,
+        taken_back_cents bigint NOT NULL CHECK (taken_back_cents >= 0),
+        refunding_cents bigint NOT NULL CHECK (refunding_cents BETWEEN 0 AND amount_cents),
+        refunded_cents bigint NOT NULL CHECK (refunded_cents >= 0),
         settled boolean NOT NULL,
-        released boolean NOT NULL,
+        fee_cents bigint NOT NULL,
+        fee_absorbed boolean NOT NULL,
+        platform_fee_cents bigint NOT NULL,
+        gst_cents bigint NOT NULL,
         eligible_at timestamptz,
-        release_at timestamptz,
+        free_cents bigint NOT NULL,
+        reserve_max_cents bigint NOT NULL,
+        reserve_ends_at timestamptz,
+        released boolean NOT NULL,
+        due_at timestamptz,
         CONSTRAINT only_settled_money_is_released CHECK (settled OR NOT released)
     );
     CREATE INDEX ON collections (merchant_id, id);
     CREATE INDEX ON collections (bill_id);
-    CREATE INDEX ON collections (release_at) WHERE release_at IS NOT NULL;
+    CREATE INDEX ON collections (due_at) WHERE due_at IS NOT NULL;
+
+    CREATE TABLE terms (
+        merchant_id text NOT NULL,
+        revision bigint NOT NULL,
+        effective_at timestamptz NOT NULL,
+        terms bytea NOT NULL,
+        PRIMARY KEY (merchant_id, revision)
+    );
+    CALL append_only('terms');
 
     CREATE TABLE entries (
         posting_id text NOT NULL,
@@ -64,7 +87,10 @@ def upgrade() -> None:
     CREATE TABLE reservations (
         id text PRIMARY KEY,
         merchant_id text NOT NULL,
+        collection_id text NOT NULL,
+        settles_to text NOT NULL,
         amount_cents bigint NOT NULL CHECK (amount_cents >= 0),
+        reason text NOT NULL,
         currency text NOT NULL,
         state text NOT NULL
     );
@@ -79,6 +105,7 @@ def upgrade() -> None:
         external_id text NOT NULL,
         gross_cents bigint NOT NULL,
         fee_cents bigint NOT NULL,
+        gst_cents bigint NOT NULL,
         currency text NOT NULL
     );
     CREATE INDEX ON allocations (merchant_id) WHERE payout_id = '';

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import Final, NamedTuple
 
 from google.protobuf.message import Message
+from pydantic.alias_generators import to_snake
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
+from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate
 from sparelane.bills.v1.bills_pb2 import Bill
-from sparelane.payouts.v1.payouts_pb2 import Payout
+from sparelane.payouts.v1.accounts_pb2 import PayoutAccount
+from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.reconciler_pb2 import Case
 from sparelane.refusal import Refusal
 
@@ -21,7 +24,8 @@ class Source(NamedTuple):
 
 
 def _family(producer: str, data: type[Message], *names: str) -> dict[str, Source]:
-    return {f"{data.DESCRIPTOR.name.lower()}.{name}": Source(producer, data) for name in names}
+    family = to_snake(data.DESCRIPTOR.name)
+    return {f"{family}.{name}": Source(producer, data) for name in names}
 
 
 # fmt: off
@@ -31,7 +35,12 @@ CATALOGUE: Final[Mapping[str, Source]] = {
     **_family("attempts", Mandate, "created", "activated", "suspended", "resumed", "revoked",
               "expired"),
     **_family("attempts", Attempt, "declined"),
-    **_family("payouts", Payout, "completed", "failed", "returned"),
+    **_family("attempts", Dispute, "opened", "deadline_near", "answer_refused",
+              "evidence_submitted", "won", "lost", "accepted", "reinstated"),
+    **_family("payouts", Payout, "needs_approval", "completed", "failed", "returned"),
+    **_family("payouts", Refund, "waiting", "succeeded", "failed", "returned"),
+    **_family("payouts", PayoutAccount, "proposed", "approved", "activated", "suspended",
+              "cancelled"),
     **_family("reconciler", Case, "opened", "resolved"),
 }
 # fmt: on

@@ -54,7 +54,8 @@ def upgrade() -> None:
     CREATE TABLE report_readers (
         provider text PRIMARY KEY,
         cursor text NOT NULL,
-        read_at timestamptz NOT NULL
+        read_at timestamptz NOT NULL,
+        failures bigint NOT NULL
     );
 
     CREATE TABLE report_lines (

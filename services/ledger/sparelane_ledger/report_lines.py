@@ -1,0 +1,55 @@
+"""Books the lines of a provider's report that are no payment's own money."""
+
+from sparelane.core.v1.core_pb2 import Event
+from sparelane.messages import data_of, instant
+from sparelane.money import CURRENCY
+from sparelane.payments.v1.payments_pb2 import Fee
+from sparelane.reconciler.v1.reconciler_pb2 import ReportLine
+from sparelane.runtime.database import Tx
+from sparelane_ledger import books
+from sparelane_ledger.accounts import CASH, Account, Posting
+from sparelane_ledger.store import Allocation
+from sparelane_ledger.terms import read_terms
+
+
+async def book_fees(tx: Tx, events: list[Event]) -> None:
+    terms = await read_terms(tx, {event.merchant_id for event in events})
+    postings, allocations = [], []
+    for event in events:
+        fee, merchant_id = data_of(event, Fee), event.merchant_id
+        if fee.settles_to == "merchant":
+            continue  # The provider takes it from the merchant's own money.
+        absorbed = terms.at(merchant_id, instant(event.occurred_at)).absorbs_provider_fees
+        bearer: Account = "provider_fees" if absorbed else "merchant_available"
+        legs = {bearer: fee.amount_cents, CASH[fee.settles_to]: -fee.amount_cents}
+        postings.append(
+            Posting(fee.id, event.type, event.subject_id, merchant_id, fee.currency, legs)
+        )
+        if not absorbed:
+            allocations.append(
+                Allocation(
+                    kind="fee",
+                    merchant_id=merchant_id,
+                    bill_id="" if fee.kind == "payout" else event.subject_id,
+                    external_id=fee.external_id,
+                    gross_cents=0,
+                    fee_cents=fee.amount_cents,
+                    currency=fee.currency,
+                )
+            )
+    await books.post(tx, postings, allocations)
+
+
+async def book_lines(tx: Tx, events: list[Event]) -> None:
+    postings = []
+    for event in events:
+        line = data_of(event, ReportLine)
+        net, fee = line.amount_cents, line.fee_cents
+        legs: dict[Account, int] = (
+            {"provider_balance": net, "provider_fees": fee, "bank": -net - fee}
+            if event.type == "report.swept"
+            else {"provider_balance": net, "suspense": -net}
+        )
+        legs = {account: cents for account, cents in legs.items() if cents}
+        postings.append(Posting(line.id, event.type, line.id, "", CURRENCY, legs))
+    await books.post(tx, postings)

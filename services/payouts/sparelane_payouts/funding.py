@@ -1,0 +1,130 @@
+"""Asks the ledger for each payment's money, and stops those whose money has gone since."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sparelane.core.v1.core_pb2 import Event
+from sparelane.ledger.v1 import ledger_pb2 as ledger
+from sparelane.messages import data_of, to_message
+from sparelane.money import dollars
+from sparelane.provider.desk import Desk
+from sparelane.provider.profiles import Providers
+from sparelane.rows import replace
+from sparelane.runtime.client import Client
+from sparelane.runtime.database import Tx
+from sparelane.runtime.merchants import settings_of
+from sparelane.runtime.tables import any_of
+from sparelane.runtime.timers import SET_ASIDE
+from sparelane_payouts import schedule
+from sparelane_payouts.disbursement import Disbursement
+from sparelane_payouts.drafts import drafter_for
+from sparelane_payouts.refund import beyond
+from sparelane_payouts.sending import SENDING
+from sparelane_payouts.store import DISBURSEMENTS, IS_STOPPABLE, IS_UNFUNDED
+from sparelane_payouts.views import payout_message
+
+Answers = list[tuple[Disbursement, ledger.Reservation]]
+
+
+async def reserve(client: Client, due: list[Disbursement]) -> Answers:
+    """Refunds that wait are funded in the order in which they were asked for."""
+    due = sorted(due, key=lambda each: each.id)
+    request = ledger.ReserveRequest(
+        claims=[to_message(ledger.ReserveRequest.Claim, d) for d in due]
+    )
+    return list(
+        zip(due, (await client.call(request, ledger.ReserveResponse)).reservations, strict=True)
+    )
+
+
+async def store_answers(providers: Providers, tx: Tx, answers: Answers) -> None:
+    settings = await settings_of(
+        tx, (asked.merchant_id for asked, _ in answers if asked.kind == "payout")
+    )
+    async with SENDING.desk(tx, (asked.subject_id for asked, _ in answers)) as desk:
+        for asked, answer in answers:
+            if not (payment := desk.payments[asked.id]).is_unfunded:
+                desk.put(replace(payment, reserve_at=None))
+            elif not answer.amount_cents:
+                _go_without(desk, payment, answer.reason, is_current=payment.wakes == asked.wakes)
+            else:
+                funded = replace(
+                    payment,
+                    funded=True,
+                    amount_cents=answer.amount_cents,
+                    reserve_at=None,
+                    waits_for="",
+                )
+                if payment.kind == "payout":
+                    funded = _reserved(
+                        tx, funded, settings[funded.merchant_id].terms.approval_above_cents
+                    )
+                desk.put(funded)
+                if not funded.waits_for:
+                    desk.send(funded, providers.by_name.get(funded.provider))
+
+
+def _go_without(
+    desk: Desk[Disbursement], payment: Disbursement, reason: Any, *, is_current: bool
+) -> None:
+    if reason not in ("FROZEN", "NO_FUNDS"):
+        desk.withdraw(replace(payment, reserve_at=None), reason)
+    elif is_current:
+        again_at = desk.tx.now + SET_ASIDE if reason == "FROZEN" else None
+        desk.put(replace(payment, waits_for=reason, reserve_at=again_at))
+
+
+def _reserved(tx: Tx, payout: Disbursement, approval_above_cents: int) -> Disbursement:
+    tx.emit("payout.reserved", payout_message(payout), payout)
+    if 0 < approval_above_cents < payout.amount_cents:
+        payout = replace(payout, waits_for="NEEDS_APPROVAL")
+        tx.emit("payout.needs_approval", payout_message(payout), payout)
+        detail = f"A payout of {dollars(payout.amount_cents)} waits for approval."
+        tx.raise_case("PAYOUT_NEEDS_APPROVAL", payout.id, payout, detail, payout.amount_cents)
+    return payout
+
+
+async def note_balances(tx: Tx, events: list[Event]) -> None:
+    available = {e.merchant_id: data_of(e, ledger.Balance).available_cents for e in events}
+    await schedule.keep_payees(tx, available)
+    c = DISBURSEMENTS.c
+    refunds = await DISBURSEMENTS.lock(
+        tx, any_of(c.merchant_id, available), IS_UNFUNDED, c.kind == "refund"
+    )
+    await DISBURSEMENTS.update(
+        tx, [replace(r, reserve_at=tx.now, wakes=r.wakes + 1) for r in refunds]
+    )
+    if debts := {key: -cents for key, cents in available.items() if cents < 0}:
+        await _stop_payouts(tx, debts)
+
+
+async def _stop_payouts(tx: Tx, debts: Mapping[str, int]) -> None:
+    """A dispute or a return has taken money that these were to carry. The rest is paid afresh."""
+    c = DISBURSEMENTS.c
+    found = await DISBURSEMENTS.select(
+        tx, any_of(c.merchant_id, debts), IS_STOPPABLE, c.kind == "payout", c.funded
+    )
+    if not found:
+        return
+    owing, drafter = dict(debts), await drafter_for(tx, debts)
+    async with SENDING.desk(tx, (payout.id for payout in found)) as desk:
+        for payout in (desk.payments[each.id] for each in reversed(found)):
+            key = payout.merchant_id
+            if payout.status != "CREATED":
+                # It may be turned away, or never have arrived. Then it is not sent again.
+                desk.put(replace(payout, recalled=payout.status in ("SUBMITTED", "UNKNOWN")))
+            elif owing[key] > 0:
+                desk.withdraw(payout, "BALANCE_CHANGED")
+                owing[key] -= payout.amount_cents
+                same = {n: getattr(payout, n) for n in ("minimum_cents", "requested_by", "hands")}
+                drafter.draft(key, -owing[key], **same)
+    await drafter.save()
+
+
+async def note_clawbacks(tx: Tx, events: list[Event]) -> None:
+    """Stops the refunds that would repay what the payer's bank has already taken back."""
+    async with SENDING.desk(tx, (event.subject_id for event in events)) as desk:
+        for told in (data_of(event, ledger.Collection) for event in events):
+            parts = [part for part in desk.of(told.bill_id) if part.attempt_id == told.attempt_id]
+            for part in beyond(told.amount_cents - told.taken_back_cents, parts):
+                desk.recall(part, "NOT_REFUNDABLE")
