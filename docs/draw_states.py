@@ -66,7 +66,8 @@ from CREATED to FAILED. The dispatcher moves it from CREATED to SUBMITTED.
 
 The API shows each status as follows. An attempt's outcome is SETTLED once its charge is in the
 provider's report. One that is refused after PENDING has execution ACCEPTED and outcome FAILED, and
-one that is disputed has outcome REVERSED. A payout is a DRAFT until the ledger has reserved its money.
+one that is disputed has outcome REVERSED.
+A payout is a DRAFT until the ledger has reserved its money.
 
 | Status | Attempt | Execution | Outcome | Payout | Refund |
 |---|---|---|---|---|---|
