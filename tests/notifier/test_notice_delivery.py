@@ -202,7 +202,8 @@ async def test_mail_that_a_crash_left_unrecorded_is_repeated_with_the_same_id(la
     post.smtp.flowing.clear()
     await post.issue("payer")
     # Without the sender's last step, a stop is a crash.
-    post.notifier.on_stop = [s for s in post.notifier.on_stop if s.__qualname__ != "Sender.drain"]
+    (drain,) = (s for s in post.notifier.on_stop if s.__module__.endswith("notices_sender"))
+    post.notifier.on_stop.remove(drain)
     async with lab.running(post.notifier):
         await post.smtp.arrived.wait()
         (status,) = await sweep(post.client)
