@@ -228,7 +228,7 @@ def _accepted(response):
 
 
 @asynccontextmanager
-async def run_world(*, replicas=1, own_servers=False, data=None, start=START):
+async def run_world(*, replicas=1, own_servers=False, data=None, start=START, provider="sandbox"):
     """With `own_servers`, the stack runs PostgreSQL and NATS itself, so a test can kill them.
 
     A `data` folder outlasts the stack.
@@ -237,7 +237,7 @@ async def run_world(*, replicas=1, own_servers=False, data=None, start=START):
         data = data or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
         servers = None if own_servers else await exits.enter_async_context(fresh_servers())
         stack = await exits.enter_async_context(
-            run_stack(data, clock=start, replicas=replicas, servers=servers)
+            run_stack(data, clock=start, replicas=replicas, servers=servers, provider=provider)
         )
         http = httpx.AsyncClient(base_url=stack.ready.gateway, timeout=600, trust_env=False)
         yield World(stack, await exits.enter_async_context(http), start)

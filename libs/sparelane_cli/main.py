@@ -42,7 +42,8 @@ def dev(
         ),
     ] = None,
     provider: Annotated[
-        Literal["sandbox"], typer.Option(help="The adapter that talks to the sandbox.")
+        Literal["sandbox", "stripe", "gocardless"],
+        typer.Option(help="The adapter that talks to the sandbox."),
     ] = "sandbox",
     ready_file: Annotated[
         Path | None,
@@ -61,7 +62,9 @@ def dev(
     start = None if clock is None else parse_clock(clock)
     # A signal is how this command is meant to end.
     with suppress(KeyboardInterrupt):
-        run_interruptibly(run_dev(data, clock=start, replicas=replicas, ready_file=ready_file))
+        run_interruptibly(
+            run_dev(data, clock=start, replicas=replicas, ready_file=ready_file, provider=provider)
+        )
 
 
 @app.command()

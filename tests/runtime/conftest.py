@@ -18,7 +18,7 @@ from sparelane.runtime.settings import Settings
 from sparelane_cli.stack.databases import ensure_database
 from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.ports import HOST, reserve_port
-from sparelane_cli.stack.services import sandbox_profile
+from sparelane_cli.stack.profiles import sandbox_profile
 
 _numbers = itertools.count()
 

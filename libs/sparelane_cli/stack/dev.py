@@ -8,9 +8,11 @@ from sparelane_cli.stack.stack import Stack, run_stack
 
 
 async def run_dev(
-    data: Path, *, clock: datetime | None, replicas: int, ready_file: Path | None
+    data: Path, *, clock: datetime | None, replicas: int, ready_file: Path | None, provider: str
 ) -> None:
-    async with run_stack(data, clock=clock, replicas=replicas, ready_file=ready_file) as stack:
+    async with run_stack(
+        data, clock=clock, replicas=replicas, ready_file=ready_file, provider=provider
+    ) as stack:
         print(describe(stack), flush=True)
         await asyncio.Event().wait()
 

@@ -15,6 +15,7 @@ from sparelane_cli.stack.keys import Keys
 from sparelane_cli.stack.names import HTTP_SERVICES, SERVICES
 from sparelane_cli.stack.ports import HOST, reserve_port
 from sparelane_cli.stack.processes import Program, Supervisor, run_all
+from sparelane_cli.stack.profiles import make_profiles
 
 
 class Services:
@@ -27,6 +28,7 @@ class Services:
         smtp_url: str,
         clock: datetime | None,
         replicas: int,
+        providers: list[str],
     ) -> None:
         def addresses(count: int) -> list[str]:
             return [f"{HOST}:{reserve_port(exits)}" for _ in range(count)]
@@ -50,7 +52,7 @@ class Services:
             "SPARELANE_PROVIDER_URL": self.url("sandbox"),
             "SPARELANE_PROVIDER_KEY": keys.provider,
             "SPARELANE_WEBHOOK_SECRET": keys.webhook,
-            "SPARELANE_PROVIDERS": json.dumps({"sandbox": sandbox_profile(self.url("sandbox"))}),
+            "SPARELANE_PROVIDERS": json.dumps(make_profiles(providers, self.url("sandbox"))),
             "SPARELANE_SMTP_URL": smtp_url,
             "SPARELANE_MAIL_FROM": "notices@sparelane.invalid",
             "SPARELANE_SANDBOX": "true",
@@ -78,15 +80,6 @@ class Services:
             )
             starts.append(supervisor.start(program, partial(_is_serving, address)))
         await run_all(*starts)
-
-
-def sandbox_profile(url: str) -> dict[str, str]:
-    return {
-        "provider": "sandbox",
-        "url": url,
-        "api_key": "env:SPARELANE_PROVIDER_KEY",
-        "webhook_secret": "env:SPARELANE_WEBHOOK_SECRET",
-    }
 
 
 def _is_setting(variable: str) -> bool:

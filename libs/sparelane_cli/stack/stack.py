@@ -17,6 +17,7 @@ from sparelane_cli.stack.keys import KEYS_FILE, load_keys
 from sparelane_cli.stack.mailbox import MAILDIR, start_mailbox
 from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.processes import Supervisor, run_all
+from sparelane_cli.stack.profiles import choose_providers
 from sparelane_cli.stack.ready import READY_FILE, Ready, write_ready
 from sparelane_cli.stack.servers import Servers, run_servers
 from sparelane_cli.stack.services import Services
@@ -36,11 +37,17 @@ class Stack:
         self._announced = False
 
     async def _start(
-        self, exits: AsyncExitStack, clock: datetime | None, replicas: int, servers: Servers | None
+        self,
+        exits: AsyncExitStack,
+        clock: datetime | None,
+        replicas: int,
+        servers: Servers | None,
+        provider: str,
     ) -> None:
         exits.enter_context(hold_directory(self.data))
         self._withdraw()
         resumed = (self.data / KEYS_FILE).exists()
+        providers = choose_providers(self.data, provider)
         keys = load_keys(self.data)
         self.servers = servers or await exits.enter_async_context(
             run_servers(self.data, self._note_up)
@@ -53,6 +60,7 @@ class Stack:
             smtp_url=await start_mailbox(mailbox, exits),
             clock=clock,
             replicas=replicas,
+            providers=providers,
         )
         # Entered last, so the services drain while their servers are still there.
         supervisor = await exits.enter_async_context(Supervisor(self.data / "logs", self._note_up))
@@ -111,13 +119,15 @@ async def run_stack(
     replicas: int = 1,
     ready_file: Path | None = None,
     servers: Servers | None = None,
+    provider: str = "sandbox",
 ) -> AsyncIterator[Stack]:
     """Runs a whole Sparelane with its data in `data`, and restarts any process that dies.
 
     With a `clock`, time stands still there until it is advanced. `servers` takes the place of the
-    private PostgreSQL and NATS, and must serve no other stack.
+    private PostgreSQL and NATS, and must serve no other stack. `provider` is the adapter that new
+    payments go through.
     """
     stack = Stack(data, ready_file)
     async with AsyncExitStack() as exits:
-        await stack._start(exits, clock, replicas, servers)
+        await stack._start(exits, clock, replicas, servers, provider)
         yield stack

@@ -1,0 +1,45 @@
+"""A stack's provider profiles. Whichever adapter one names, the sandbox is at the other end."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Final
+
+from sparelane_cli.errors import Failure
+from sparelane_cli.stack.files import write_private
+
+Profiles = dict[str, dict[str, Any]]
+
+_USED_FILE: Final = "providers"
+
+
+def sandbox_profile(url: str) -> dict[str, Any]:
+    return {
+        "provider": "sandbox",
+        "url": url,
+        "api_key": "env:SPARELANE_PROVIDER_KEY",
+        "webhook_secret": "env:SPARELANE_WEBHOOK_SECRET",
+    }
+
+
+# For each `--provider`: the profile of that name, given the sandbox's URL.
+PROFILES: Final[Mapping[str, Callable[[str], dict[str, Any]]]] = {
+    "sandbox": sandbox_profile,
+}
+
+
+def choose_providers(data: Path, provider: str) -> list[str]:
+    """The one asked for, then the plain sandbox for what that cannot do.
+
+    Those that `data` was started with before come last: they still have payments to finish.
+    """
+    path = data / _USED_FILE
+    earlier = path.read_text().split() if path.exists() else []
+    names = list(dict.fromkeys([provider, "sandbox", *earlier]))
+    if unknown := [name for name in names if name not in PROFILES]:
+        raise Failure(f"The provider {unknown[0]!r} is not one of {', '.join(PROFILES)}.")
+    write_private(path, "\n".join(names).encode())
+    return names
+
+
+def make_profiles(providers: list[str], sandbox_url: str) -> Profiles:
+    return {name: PROFILES[name](sandbox_url) for name in providers}
