@@ -31,6 +31,8 @@ class Adapter(ABC):
     is_live: bool
     # How long the provider remembers a key. After that, sending it again could move money twice.
     key_lifetime: timedelta
+    # How `cancel` makes sure that a key can move no more money, in a sentence for people.
+    fence: str
     calls_per_second: float
     # Whether that limit is for each endpoint by itself, and not for all calls together.
     limits_each_endpoint: bool = False

@@ -85,6 +85,7 @@ class SandboxAdapter(Charging, PayingOut, Reporting):
     cut_offs = dict.fromkeys(("card", "becs", "payto"))
     pays_to = ("bank_account", "token")
     key_lifetime = timedelta.max
+    fence = "A cancelled key is refused for ever, even if its request has yet to arrive."
     # The sandbox has no limit unless one is set. This is more than a process can send.
     calls_per_second = 50_000.0
 

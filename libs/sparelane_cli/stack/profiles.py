@@ -1,6 +1,6 @@
 """A stack's provider profiles. Whichever adapter one names, the sandbox is at the other end."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -41,5 +41,5 @@ def choose_providers(data: Path, provider: str) -> list[str]:
     return names
 
 
-def make_profiles(providers: list[str], sandbox_url: str) -> Profiles:
+def make_profiles(providers: Iterable[str], sandbox_url: str) -> Profiles:
     return {name: PROFILES[name](sandbox_url) for name in providers}

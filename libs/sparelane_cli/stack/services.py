@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from datetime import datetime
 from functools import partial
@@ -28,7 +29,7 @@ class Services:
         smtp_url: str,
         clock: datetime | None,
         replicas: int,
-        providers: list[str],
+        providers: Sequence[str] = ("sandbox",),
     ) -> None:
         def addresses(count: int) -> list[str]:
             return [f"{HOST}:{reserve_port(exits)}" for _ in range(count)]
