@@ -1,5 +1,12 @@
 import pytest
+from hypothesis import settings
 from world import run_world
+
+# The same examples on every run, so that a failure can be repeated.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=300, database=None
+)
+settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):

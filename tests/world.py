@@ -146,6 +146,34 @@ class Merchant(Caller):
             await self.world.books("payouts", merchant_id=self.id), "status", "amount_cents"
         )
 
+    async def agree(self, **terms):
+        await self.world.operator.post(f"/v1/merchants/{self.id}/terms", terms=terms)
+
+    async def colleague(self):
+        """A second person, with a key of their own."""
+        terms = {"name": "Finance", "person": f"Approver {next(_numbers)}", "role": "FINANCE"}
+        key = await self.world.operator.post("/v1/keys", merchant_id=self.id, **terms)
+        return Caller(self.world, key["secret"])
+
+    async def pay_now(self, *tokens, **terms):
+        """A bill that is charged at once. Advance to see what comes of it."""
+        bill = await self.bill(*tokens, **terms)
+        shown = {name: bill[name] for name in ("version", "amount_cents")}
+        return await self.post(f"/v1/bills/{bill['id']}/pay", **shown)
+
+    async def refund(self, bill, cents):
+        return await self.post("/v1/refunds", bill_id=bill["id"], amount_cents=cents)
+
+    async def refunded(self):
+        """The refunds in the provider's own books."""
+        return pick(
+            await self.world.books("refunds", merchant_id=self.id), "status", "amount_cents"
+        )
+
+    async def told(self, event_type):
+        """The types of the merchant's own events that match, such as `refund.*`."""
+        return pick(await self.list("/v1/events", type=event_type), "type")
+
     async def refresh(self, bill):
         return await self.get(f"/v1/bills/{bill['id']}")
 
@@ -179,7 +207,7 @@ class World:
         await self.operator.post("/v1/sandbox/clock", to=self.now.isoformat())
 
     async def books(self, kind, **filters):
-        """What the provider itself says happened: `charges` or `payouts`."""
+        """What the provider itself says happened: `charges`, `refunds` or `payouts`."""
         url = f"{self.stack.ready.sandbox}/books/{kind}"
         return _accepted(await self.http.get(url, params=filters))["data"]
 

@@ -7,7 +7,7 @@ import pytest
 from webhooks import deliver, event, evidence, signed
 from world import pick, refusal
 
-DECISION = {"operator": "Kim", "reason": "The provider wrote to us.", "evidence": "Ticket 7"}
+DECISION = {"reason": "The provider wrote to us.", "evidence": "Ticket 7"}
 
 
 async def sent(world, merchant, *tokens, rail="card"):

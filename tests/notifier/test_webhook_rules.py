@@ -6,14 +6,14 @@ from ipaddress import ip_address
 import pytest
 from samples import NOW
 
-from sparelane_attempts import mandate
+from sparelane_attempts import dispute, mandate
 from sparelane_attempts import states as attempt
 from sparelane_bills import states as bill
 from sparelane_notifier.webhooks import policy
 from sparelane_notifier.webhooks.catalogue import CATALOGUE, check_filters, types_matching
 from sparelane_notifier.webhooks.policy import Answer, next_try_at, retry_after_seconds, share_out
 from sparelane_notifier.webhooks.targets import check_url, is_public
-from sparelane_payouts import payout
+from sparelane_payouts import account, disbursement
 
 NOT_PUBLIC = """
 0.0.0.0 10.0.0.1 100.64.0.1 127.0.0.1 127.255.255.254 168.63.129.16 169.254.169.254 172.16.0.1
@@ -86,10 +86,17 @@ def test_a_filter_is_a_type_a_family_or_everything():
 
 
 def test_the_catalogue_names_events_that_the_services_emit():
-    tables = bill.MOVES, mandate.MOVES, attempt.ARRIVALS, payout.ARRIVALS
+    tables = bill.MOVES, mandate.MOVES, attempt.ARRIVALS, dispute.MOVES, account.MOVES
     moves = {move.event for table in tables for move in table.values()}
+    for arrival in disbursement.ARRIVALS.values():
+        moves |= {arrival.payout_event, f"refund.{arrival.refund_state.lower()}"}
 
-    assert CATALOGUE.keys() - moves == {"mandate.created", "case.opened", "case.resolved"}
+    # These are no moves. The end-to-end tests see each of them.
+    assert CATALOGUE.keys() - moves == {
+        *("mandate.created", "case.opened", "case.resolved", "refund.waiting"),
+        *("payout.needs_approval", "payout_account.proposed", "dispute.opened"),
+        *("dispute.deadline_near", "dispute.answer_refused", "dispute.reinstated"),
+    }
 
 
 def test_ten_tries_follow_the_standards_schedule_with_jitter():

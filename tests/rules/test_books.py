@@ -1,22 +1,13 @@
-from collections import Counter
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from samples import NOW
 
+from sparelane.defaults import default_settings
+from sparelane.gateway.v1.gateway_pb2 import Terms
+from sparelane.money import share
 from sparelane.rows import replace
-from sparelane_ledger import reservation
-from sparelane_ledger.accounts import Position, legs_between
-from sparelane_ledger.collection import (
-    MOVES,
-    Collection,
-    Report,
-    advance,
-    is_news,
-    payable_cents,
-    position,
-)
+from sparelane_ledger import pricing
+from sparelane_ledger.accounts import legs_between
+from sparelane_ledger.collection import MOVES, Collection, position, shares_between
 
 NEW = Collection(
     id="col_1",
@@ -24,96 +15,95 @@ NEW = Collection(
     bill_id="bill_1",
     external_id="1",
     attempt_id="att_1",
+    rail="card",
+    settles_to="provider_balance",
     amount_cents=10_000,
     currency="AUD",
     traceparent="",
 )
+CONFIRMED = replace(NEW, confirmed_at=NOW)
 
 
-def book(triggers, *, excess=0, fee=170):
-    """The collection, and the legs of each posting."""
-    collection, postings = NEW, []
-    for trigger in triggers:
-        report = Report(excess, fee, NOW)
-        if is_news(collection, trigger, report):
-            after, _ = advance(collection, trigger, report)
-            postings.append(legs_between(position(collection), position(after)))
-            collection = after
-    return collection, postings
+def settled(collection=CONFIRMED, **agreed):
+    terms = default_settings().terms
+    terms.MergeFrom(Terms(**agreed))
+    return pricing.settle(collection, terms, fee_cents=170, available_at=NOW)
+
+
+def eligible(collection=CONFIRMED, **agreed):
+    return replace(settled(collection, **agreed), released=True)
+
+
+def legs(before, after):
+    return legs_between(position(before), position(after))
 
 
 def test_the_postings_of_a_bill_that_is_paid():
-    assert book(["accept", "confirm", "settle", "release"])[1] == [
-        {},
-        {"provider_receivable": 10_000, "merchant_pending": -10_000},
-        {"provider_balance": 9_830, "merchant_pending": 170, "provider_receivable": -10_000},
-        {"merchant_pending": 9_830, "merchant_available": -9_830},
+    terms = {"card": {"fixed_cents": 30, "basis_points": 100}, "reserve_basis_points": 1_000}
+
+    assert legs(NEW, CONFIRMED) == {"provider_receivable": 10_000, "merchant_pending": -10_000}
+    assert legs(CONFIRMED, settled(**terms)) == {
+        "provider_balance": 9_830,
+        "merchant_pending": 170,
+        "provider_receivable": -10_000,
+    }
+    assert legs(settled(**terms), eligible(**terms)) == {
+        "merchant_pending": 9_830,
+        "merchant_available": -8_718,
+        "merchant_reserve": -969,
+        "fee_revenue": -130,
+        "gst_payable": -13,
+    }
+    assert shares_between(settled(**terms), eligible(**terms)) == [
+        ("collection", 10_000, 313, 13),
+        ("reserve", -969, 0, 0),
     ]
 
 
-def test_an_excess_is_the_payers_from_the_start():
-    collection, postings = book(["confirm", "hold", "settle", "release"], excess=4_000)
-    assert postings[0] == {
-        "provider_receivable": 10_000,
-        "merchant_pending": -6_000,
-        "owed_to_payer": -4_000,
-    }
-    assert payable_cents(collection) == (6_000, 170)
-
-
-def test_a_reversal_after_release_takes_the_gross_from_the_merchant():
-    _, postings = book(["confirm", "settle", "release", "return"])
-    assert postings[-1] == {"merchant_available": 10_000, "provider_balance": -10_000}
-
-
-@pytest.mark.parametrize("triggers", [["fail"], ["accept", "fail"], ["accept", "fail", "fail"]])
-def test_a_charge_that_took_nothing_books_nothing(triggers):
-    assert not any(book(triggers)[1])
-
-
-@given(
-    st.sets(st.sampled_from(["settle", "release", "return", "hold"])),
-    st.integers(0, 10_000),
-    st.integers(0, 10_000),
-    st.data(),
+@pytest.mark.parametrize(
+    ("cents", "basis_points", "rounded"), [(49, 100, 0), (50, 100, 1), (150, 100, 2), (250, 100, 3)]
 )
-def test_any_order_of_the_same_facts_gives_the_same_books(facts, excess, fee, data):
-    def books():
-        order = data.draw(st.permutations(sorted(facts | {"settle"})))
-        # The timer for a release is set by the settlement.
-        timed = iter(t for t in ("settle", "release") if t in order)
-        order = [next(timed) if t in ("settle", "release") else t for t in order]
-        collection, totals = book(["confirm"])[0], Counter()
-        totals.update(position(collection))
-        for trigger in order:
-            report = Report(excess, fee, NOW)
-            if is_news(collection, trigger, report):
-                before, (collection, _) = collection, advance(collection, trigger, report)
-                totals.update(legs_between(position(before), position(collection)))
-        gross, fee_borne = payable_cents(collection)
-        assert totals["merchant_available"] == fee_borne - gross
-        assert collection.released or not totals["merchant_available"]
-        return collection.state, {account: cents for account, cents in totals.items() if cents}
+def test_half_a_cent_rounds_up(cents, basis_points, rounded):
+    assert share(cents, basis_points) == rounded
 
-    assert books() == books()
+
+@pytest.mark.parametrize(("excess", "fee"), [(0, 130), (4_000, 90), (9_990, 10), (10_000, 0)])
+def test_the_fee_is_on_what_was_owed_and_never_more_than_that(excess, fee):
+    price = {"fixed_cents": 30, "basis_points": 100}
+
+    assert settled(replace(CONFIRMED, excess_cents=excess), card=price).platform_fee_cents == fee
+    assert settled(becs=price).platform_fee_cents == 0
+
+
+@pytest.mark.parametrize(
+    ("collection", "debits"),
+    [
+        (CONFIRMED, {"merchant_pending": 3_000}),
+        (eligible(), {"merchant_available": 3_000}),
+        (
+            eligible(reserve_basis_points=1_000),
+            {"merchant_reserve": 983, "merchant_available": 2_017},
+        ),
+        (
+            replace(eligible(), excess_cents=1_000),
+            {"owed_to_payer": 1_000, "merchant_available": 2_000},
+        ),
+    ],
+)
+def test_a_refund_comes_from_wherever_the_money_is(collection, debits):
+    refunding = replace(collection, refunding_cents=3_000)
+
+    assert legs(collection, refunding) == debits | {"merchant_in_transit": -3_000}
+
+
+def test_lowering_a_bill_by_what_was_refunded_holds_nothing_more():
+    refunded = replace(eligible(), refunded_cents=3_000)
+    lowered = replace(refunded, excess_cents=3_000)
+
+    assert (legs(refunded, lowered), lowered.set_aside_cents) == ({}, 3_000)
 
 
 def test_only_a_settled_collection_becomes_eligible():
-    assert [state for (state, _), move in MOVES.items() if move.target == "ELIGIBLE"] == [
-        "SETTLED",
-        "ELIGIBLE",
-    ]
+    ways = {key for key, move in MOVES.items() if move.target == "ELIGIBLE" != key[0]}
 
-
-@given(st.data())
-def test_a_payout_is_the_merchants_loss_exactly_while_it_has_the_money(data):
-    held = reservation.Reservation(id="po_1", merchant_id="mer_1", amount_cents=500, currency="AUD")
-    totals, last = Position(reservation.position(held)), None
-    while events := [event for state, event in reservation.MOVES if state == held.state]:
-        last = data.draw(st.sampled_from(events))
-        after = replace(held, state=reservation.MOVES[held.state, last])
-        totals.update(legs_between(reservation.position(held), reservation.position(after)))
-        held, arrived = after, 500 * (last == "payout.completed")
-        assert (totals["merchant_available"], totals["provider_balance"]) == (arrived, -arrived)
-        assert totals["merchant_in_transit"] == 0
-    assert last == "payout.returned"
+    assert ways == {("SETTLED", "release"), ("DISPUTED", "win_eligible")}

@@ -9,7 +9,7 @@ from samples import NOW, attempt
 
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.evidence import SAID, SILENT, next_call, weigh
-from sparelane.provider.payment import LIVE, REFUSED, REVERSED, Status, unresolved
+from sparelane.provider.payment import LIVE, REFUSED, Status, unresolved
 from sparelane.rows import replace
 from sparelane_reconciler.policy import next_look_up
 
@@ -47,7 +47,12 @@ def hear(payment, source, said, *, holder=None, checking="", **fields):
         ("SUCCEEDED", WEBHOOK, "succeeded", "duplicate", []),
         ("SUCCEEDED", WEBHOOK, "declined", "verify", []),
         ("SUCCEEDED", QUERY, "declined", "conflict", []),
-        ("SUCCEEDED", WEBHOOK, "charged_back", "apply", ["CHARGED_BACK"]),
+        ("SUCCEEDED", WEBHOOK, "disputed", "noted", []),
+        ("UNKNOWN", WEBHOOK, "disputed", "apply", ["SUCCEEDED"]),
+        ("PENDING", REPORT, "fee", "noted", []),
+        ("CREATED", ADAPTER, "prepared", "apply", []),
+        ("CREATED", ADAPTER, "no_answer", "stale", []),
+        ("CREATED", ADAPTER, "rejected", "apply", ["FAILED"]),
         ("RETURNED", WEBHOOK, "succeeded", "stale", []),
         ("RETURNED", REPORT, "succeeded", "apply", ["RETURNED"]),
         ("DECLINED", WEBHOOK, "succeeded", "verify", []),
@@ -68,6 +73,7 @@ def test_rule(status, source, said, verdict, path):
         ({"destination": "other"}, "MISMATCH"),
         ({"payer_id": "cus_2"}, "MISMATCH"),
         ({"provider": "other"}, "MISMATCH"),
+        ({"kind": "refund"}, "MISMATCH"),
         ({"reference": "ch_2"}, "MISMATCH"),
         ({"merchant_id": "mer_2"}, "WRONG_TENANT"),
         ({"reference": "ch_2", "holder": "att_other"}, "REUSED_REFERENCE"),
@@ -103,6 +109,8 @@ def test_an_operators_write_off_holds_sends_until_the_provider_is_asked(answer, 
     [
         ("UNKNOWN", False, "look_up", QUERY, "not_found", "send"),
         ("UNKNOWN", False, "look_up", QUERY, "no_answer", None),
+        ("CREATED", False, "prepare", ADAPTER, "no_answer", "prepare"),
+        ("FAILED", True, "prepare", ADAPTER, "prepared", None),
         ("PENDING", False, "look_up", QUERY, "not_found", None),
         ("SUBMITTED", False, "send", ADAPTER, "unavailable", "send"),
         ("SUBMITTED", False, "send", ADAPTER, "revivable", "cancel"),
@@ -127,7 +135,7 @@ observations = st.one_of(
     st.tuples(st.sampled_from([ADAPTER, QUERY, WEBHOOK]), st.sampled_from(OUTCOMES)),
     st.tuples(st.just(QUERY), st.sampled_from(SILENT)),
     st.tuples(st.just(ADAPTER), st.sampled_from(["no_answer", "unrecognised"])),
-    st.tuples(st.just(REPORT), st.sampled_from(["succeeded", "returned", "charged_back"])),
+    st.tuples(st.just(REPORT), st.sampled_from(["succeeded", "returned", "disputed"])),
 )
 
 
@@ -155,7 +163,7 @@ def test_money_is_taken_once_and_taken_back_once(heard):
     _, path, _ = fold(heard)
     changes = [after for before, after in pairwise(path) if before != after]
     assert changes.count("SUCCEEDED") <= 1
-    assert sum(status in REVERSED for status in changes) <= 1
+    assert changes.count("RETURNED") <= 1
     finished = [status not in LIVE for status in path]
     assert finished == sorted(finished)
 

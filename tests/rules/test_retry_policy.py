@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from samples import BACKUP, CARD, NOW, attempt, mandate
 
 from sparelane.defaults import default_settings
-from sparelane_attempts.attempt import excess_cents
+from sparelane_attempts.attempt import find_excess
 from sparelane_attempts.mandate import Method, Need, find_cover
 from sparelane_attempts.networks import advise
 from sparelane_attempts.policy import (
@@ -21,7 +21,7 @@ from sparelane_attempts.policy import (
 from sparelane_attempts.wording import BECAUSE, explain_decision
 
 HOUR, DAY, SECOND = timedelta(hours=1), timedelta(days=1), timedelta(seconds=1)
-DEBIT = Method(rail="becs", token="account")
+DEBIT = Method(rail="becs", token="account", provider="sandbox")
 
 
 GRANT = attempt().grant
@@ -277,7 +277,27 @@ def test_the_merchant_keeps_no_more_than_is_owed(amounts, owed, data):
         attempt(n, status="SUCCEEDED", amount_cents=cents, owed_cents=owed, taken_rank=rank)
         for n, (cents, rank) in enumerate(zip(amounts, ranks, strict=True))
     ]
-    excess = excess_cents(taken)
+    excess = {key: found.cents for key, found in find_excess(taken).items()}
     assert sum(amounts) - sum(excess.values()) == min(owed, sum(amounts))
     first = taken[ranks.index(1)]
     assert excess[first.id] == max(first.amount_cents - owed, 0)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "owed", "excess"),
+    [
+        ({}, {}, 10_000, (10_000, 10_000)),
+        ({}, {}, 15_000, (5_000, 5_000)),
+        ({}, {}, 0, (10_000, 10_000)),
+        ({"disputed_cents": 10_000}, {}, 10_000, (0, 0)),
+        ({}, {"set_aside_cents": 10_000}, 10_000, (10_000, 0)),
+        # Two instalments of a bill that was then lowered.
+        ({}, {"collected_before_cents": 10_000}, 12_000, (8_000, 0)),
+    ],
+)
+def test_money_is_taken_twice_only_beyond_what_any_lease_asked_for(first, second, owed, excess):
+    taken = [
+        attempt(rank, status="SUCCEEDED", owed_cents=owed, taken_rank=rank, **changes)
+        for rank, changes in enumerate((first, second), 1)
+    ]
+    assert find_excess(taken)[taken[1].id] == excess

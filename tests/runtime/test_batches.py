@@ -12,6 +12,7 @@ from sparelane.core.v1.core_pb2 import Events
 from sparelane.defaults import default_settings
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.observe import Heard, observe
+from sparelane.provider.profiles import connect_providers
 from sparelane.runtime import log
 from sparelane.runtime.merchants import store_settings
 from sparelane_attempts.charges import CHARGES
@@ -79,7 +80,9 @@ async def collect(lab, count):
     submit = partial(intake.submit_bills, Views("http://gateway", b"secret"))
     await step(bills, submit, [submission(number) for number in range(count)])
     await step(bills, leases.issue_leases, await bills.database.transact(BILLS.select))
-    await step(attempts, partial(take_leases, "sandbox"), await events(bills, "lease."))
+    await step(
+        attempts, partial(take_leases, connect_providers(attempts)), await events(bills, "lease.")
+    )
     settled = [
         Heard(Observation(payment_id=a.id, source="statement", state="succeeded", event_id=a.id))
         for a in await attempts.database.transact(ATTEMPTS.select)

@@ -18,14 +18,17 @@ class Provider:
     name = "sandbox"
     key_lifetime = timedelta(hours=24)
     calls_per_second = 1000
+    limits_each_endpoint = False
+    prepares = ()
 
     def __init__(self, **answers):
         self.answers = answers
         self.calls = []
+        self.by_name = {self.name: self}
 
-    async def call(self, action, kind, payment):
+    async def call(self, action, payment):
         self.calls.append((action, payment.id))
-        return Observation(state=self.answers[action])
+        return Observation(state=self.answers[action], reference="ch_1" * (action == "prepare"))
 
 
 @pytest.fixture
@@ -78,9 +81,26 @@ async def test_a_lost_request_is_sent_again_only_while_key_and_authority_stand(
     assert (await stored(service)).status == status
 
 
+@pytest.mark.parametrize(
+    ("terms", "calls", "status"),
+    [({}, ["prepare", "send"], "SUCCEEDED"), ({"revoked_at": NOW}, ["prepare"], "FAILED")],
+)
+async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_authority_checked(
+    lab, service, terms, calls, status
+):
+    await store(service, attempt(status="CREATED", submitted_at=None), "prepare", **terms)
+    provider = Provider(prepare="prepared", send="succeeded")
+    provider.prepares = ("charge",)
+    serve_payments(service, CHARGES, provider)
+    async with lab.running(service), asyncio.timeout(60):
+        while (payment := await stored(service)).status != status:
+            pass
+    assert ([action for action, _ in provider.calls], payment.provider_reference) == (calls, "ch_1")
+
+
 async def test_a_send_that_a_dead_replica_claimed_is_unknown_and_is_not_sent_again(lab, service):
     await store(service, attempt(), "send")
-    await lab.query(service, "UPDATE calls SET send_at = NULL, claimed_by = 12345")
+    await lab.query(service, "UPDATE calls SET due_at = NULL, claimed_by = 12345")
     serve_payments(service, CHARGES, provider := Provider())
     async with lab.running(service), asyncio.timeout(60):
         while await lab.query(service, "SELECT id FROM calls"):
@@ -88,9 +108,10 @@ async def test_a_send_that_a_dead_replica_claimed_is_unknown_and_is_not_sent_aga
     assert ((await stored(service)).status, provider.calls) == ("UNKNOWN", [])
 
 
-async def test_a_payment_waits_for_the_rate_limit_before_it_is_submitted(lab, service, monkeypatch):
+async def test_a_payment_waits_for_the_rate_limit_before_it_is_submitted(lab, service):
+    provider = Provider(send="succeeded")
     # One call is allowed, and the next only after this test has ended.
-    monkeypatch.setenv("SPARELANE_PROVIDER_RATE_LIMIT", "0.0001")
+    provider.calls_per_second = 0.0001
     queued = [
         attempt(n, subject_id=f"bill_{n}", status="CREATED", submitted_at=None) for n in (1, 2)
     ]
@@ -103,7 +124,7 @@ async def test_a_payment_waits_for_the_rate_limit_before_it_is_submitted(lab, se
                 desk.request(payment, "send")
 
     await service.database.transact(queue)
-    serve_payments(service, CHARGES, provider := Provider(send="succeeded"))
+    serve_payments(service, CHARGES, provider)
     async with lab.running(service):
         await until(lambda: provider.calls)
     statuses = await lab.query(service, "SELECT status FROM attempts ORDER BY 1")
@@ -114,6 +135,7 @@ async def test_a_webhook_that_matches_nothing_yet_is_kept_and_matched_again(lab,
     await store(service, sent := attempt())
     early = {
         "source": "provider_webhook",
+        "provider": "sandbox",
         "state": "succeeded",
         "reference": "ch_1",
         "event_id": "1",
