@@ -1,4 +1,4 @@
-"""What each token does to a charge, and each control to a payout."""
+"""What each token does to a charge, and each control to a payout or a refund."""
 
 import re
 from collections.abc import Mapping
@@ -11,6 +11,9 @@ HARD_DECLINE: Final = "hard_decline"
 DECLINES_ONCE: Final = "insufficient_funds_once"
 # What `authentication_required` does while the payer is present. No token names it.
 AWAITS_PAYER: Final = "awaits_payer"
+# Why a refund is refused. Each is its behaviour and its code.
+NOT_REFUNDABLE: Final = "charge_not_refundable"
+TOO_LARGE: Final = "amount_too_large"
 # A token such as `visa_51` is declined with that code of the network's.
 _CODED: Final = re.compile(r"(visa|mastercard)_[0-9A-Z]{2}|becs_[1-9]")
 _BECS_RETURNS: Final = {
@@ -28,20 +31,24 @@ _RETURN_CODES: Final = {"insufficient_funds": "6"} | {code: n for n, code in _BE
 
 
 class Turn(NamedTuple):
-    status: Status
+    # The last two leave the payment's status alone.
+    status: Literal[Status, "disputed", "fee"]
     code: str = ""
 
 
 class Behaviour(NamedTuple):
     # None stays pending.
     result: Turn | None = Turn("succeeded")
-    # What follows the result, and how many days later.
+    # What follows the result, and how many days later. None leaves that to the controls.
     afterwards: Turn | None = None
-    afterwards_days: int = 0
+    afterwards_days: int | None = None
+    disputed_percent: int = 100
     answer: Literal["given", "after_webhook", "dropped", "lost", "never"] = "given"
-    webhooks: Literal["prompt", "late", "none", "shuffled", "contradicted"] = "prompt"
+    webhooks: Literal["prompt", "late", "none", "shuffled", "contradicted", "nameless"] = "prompt"
     misreports: Literal["nothing", "amount", "reference"] = "nothing"
 
+
+_DISPUTED: Final = Turn("disputed", "fraudulent")
 
 TOKENS: Final[Mapping[str, Behaviour]] = {
     "ok": Behaviour(),
@@ -60,16 +67,28 @@ TOKENS: Final[Mapping[str, Behaviour]] = {
     "late_success": Behaviour(Turn("declined", HARD_DECLINE), Turn("succeeded"), afterwards_days=2),
     "wrong_amount": Behaviour(misreports="amount"),
     "reused_reference": Behaviour(misreports="reference"),
-    "late_return": Behaviour(afterwards=Turn("returned", "payer_claim"), afterwards_days=20),
-    "dispute": Behaviour(afterwards=Turn("charged_back", "fraudulent"), afterwards_days=20),
-    "late_stop": Behaviour(afterwards=Turn("returned", "payment_stopped"), afterwards_days=20),
+    "late_return": Behaviour(afterwards=Turn("returned", "payer_claim")),
+    "late_stop": Behaviour(afterwards=Turn("returned", "payment_stopped")),
+    "dispute": Behaviour(afterwards=_DISPUTED),
+    "dispute_part": Behaviour(afterwards=_DISPUTED, disputed_percent=50),
+    "dispute_more": Behaviour(afterwards=_DISPUTED, disputed_percent=110),
+    "late_fee": Behaviour(afterwards=Turn("fee")),
 }
 
 PAYOUTS: Final[Mapping[str, Behaviour]] = {
     "ok": Behaviour(),
-    "fail": Behaviour(Turn("declined", HARD_DECLINE)),
+    "fail": Behaviour(Turn("declined", "account_closed")),
     "return": Behaviour(afterwards=Turn("returned", "account_closed"), afterwards_days=2),
     "drop_answer": Behaviour(answer="dropped"),
+    "unknown_forever": TOKENS["unknown_forever"],
+}
+
+REFUNDS: Final[Mapping[str, Behaviour]] = {
+    **PAYOUTS,
+    "return": PAYOUTS["return"]._replace(afterwards_days=5),
+    "unknown_reference": Behaviour(answer="dropped", webhooks="nameless"),
+    NOT_REFUNDABLE: Behaviour(Turn("declined", NOT_REFUNDABLE), webhooks="none"),
+    TOO_LARGE: Behaviour(Turn("declined", TOO_LARGE), webhooks="none"),
 }
 
 
@@ -89,7 +108,9 @@ def charge_behaviour(name: str) -> Behaviour:
 
 def behaviour_of(payment: Payment) -> Behaviour:
     name = payment.behaviour
-    return charge_behaviour(name) if payment.kind == "charge" else PAYOUTS[name]
+    if payment.kind == "charge":
+        return charge_behaviour(name)
+    return (PAYOUTS if payment.kind == "payout" else REFUNDS)[name]
 
 
 def native_codes(payment: Payment) -> dict[str, str]:

@@ -8,9 +8,15 @@ import msgspec
 
 from sparelane.rows import replace
 from sparelane_sandbox import lifecycle
-from sparelane_sandbox.behaviours import AWAITS_PAYER, DECLINES_ONCE, behaviour_of, token_name
-from sparelane_sandbox.lifecycle import Change
-from sparelane_sandbox.records import Controls, Kind, Order, Payment, Status
+from sparelane_sandbox.behaviours import (
+    AWAITS_PAYER,
+    DECLINES_ONCE,
+    NOT_REFUNDABLE,
+    TOO_LARGE,
+    behaviour_of,
+    token_name,
+)
+from sparelane_sandbox.records import OWN_WIRE, Change, Controls, Kind, Order, Payment, Status
 
 Outcome = Literal["found", "not_found", "key_reused", "dropped", "failed"]
 
@@ -25,10 +31,19 @@ class Call(NamedTuple):
     borrowed_reference: str = ""
     # The page that a new payment takes, should it need the payer's approval.
     new_page: str = ""
+    # The id that its dispute takes, should it have one.
+    new_dispute_id: str = ""
+    provider: str = OWN_WIRE
 
     @property
     def scoped_key(self) -> str:
-        return f"{self.kind}/{self.key}"
+        return f"{self.provider}/{self.kind}/{self.key}"
+
+
+class Refundable(NamedTuple):
+    charge: Payment
+    # Its refunds that have succeeded or still may.
+    refunded_cents: int = 0
 
 
 class Decision(NamedTuple):
@@ -38,16 +53,32 @@ class Decision(NamedTuple):
 
 
 def decide_call(
-    call: Call, known: Payment | None, controls: Controls, *, declined_once: bool, now: datetime
+    call: Call,
+    known: Payment | None,
+    controls: Controls,
+    *,
+    declined_once: bool,
+    refundable: Refundable | None = None,
+    now: datetime,
 ) -> Decision:
-    """`declined_once` tells whether the order's token has had its one decline at this merchant."""
+    """`declined_once` tells whether the order's token has had its one decline at this merchant.
+
+    `refundable` is the charge that a refund names, if its wire has such a charge.
+    """
     if known is None or known.status == "lost":
         if call.action == "look_up":
             return Decision("not_found")
         if call.action == "cancel":
             return Decision("found", Change(_blank(call, "fenced", now)))
-        behaviour = _choose(call.kind, call.action, controls, declined_once=declined_once)
+        if call.kind == "refund":
+            behaviour = _refusal(call.action, refundable) or controls.refunds
+        else:
+            behaviour = _choose(call.kind, call.action, controls, declined_once=declined_once)
         payment = _fill(_blank(call, "pending", now), call, call.action, behaviour)
+        if refundable:
+            payment = replace(
+                payment, bill_id=refundable.charge.bill_id, rail=refundable.charge.rail
+            )
         answer = behaviour_of(payment).answer
         if answer == "lost" and known is None:
             return Decision("dropped", Change(_blank(call, "lost", now)))
@@ -73,11 +104,19 @@ def _choose(kind: Kind, order: Order, controls: Controls, *, declined_once: bool
     return "ok" if name == DECLINES_ONCE and declined_once else name
 
 
+def _refusal(order: Order, refundable: Refundable | None) -> str:
+    if refundable is None or refundable.charge.status != "succeeded":
+        return NOT_REFUNDABLE
+    left_cents = refundable.charge.amount_cents - refundable.refunded_cents
+    return TOO_LARGE if order.amount_cents > left_cents else ""
+
+
 def _blank(call: Call, status: Status, now: datetime) -> Payment:
     return Payment(
         scoped_key=call.scoped_key,
         id=call.new_id,
         kind=call.kind,
+        provider=call.provider,
         status=status,
         created_at=now,
         updated_at=now,
@@ -90,6 +129,7 @@ def _fill(blank: Payment, call: Call, order: Order, behaviour: str) -> Payment:
         reference=blank.id,
         behaviour=behaviour,
         order_digest=_digest(order),
+        dispute_id=call.new_dispute_id,
         authenticate_url=call.new_page if behaviour == AWAITS_PAYER else "",
         **msgspec.structs.asdict(order),
     )

@@ -1,29 +1,15 @@
 """How a payment moves from status to status, and what each move announces and books."""
 
 from datetime import datetime, timedelta
-from typing import Final, NamedTuple
+from typing import Final
 
 from sparelane.rows import replace
-from sparelane_sandbox import terms
-from sparelane_sandbox.behaviours import HARD_DECLINE, Turn, behaviour_of
-from sparelane_sandbox.records import Controls, Line, Payment, Status
+from sparelane_sandbox import disputes, terms
+from sparelane_sandbox.behaviours import HARD_DECLINE, NOT_REFUNDABLE, TOO_LARGE, Turn, behaviour_of
+from sparelane_sandbox.records import Announcement, Change, Controls, Line, Payment, line_of
 
 _HOUR: Final = timedelta(hours=1)
 _DAY: Final = timedelta(days=1)
-
-
-class Announcement(NamedTuple):
-    """A webhook to send. `payment` is what it claims, which need not be true."""
-
-    payment: Payment
-    send_at: datetime
-    copies: int = 1
-
-
-class Change(NamedTuple):
-    payment: Payment
-    announcements: tuple[Announcement, ...] = ()
-    lines: tuple[Line, ...] = ()
 
 
 def begin(payment: Payment, controls: Controls) -> Change:
@@ -31,7 +17,10 @@ def begin(payment: Payment, controls: Controls) -> Change:
     now = payment.created_at
     if behaviour_of(payment).result is None:
         return Change(payment)
-    if payment.kind == "payout":
+    if payment.kind == "refund":
+        at_once = payment.rail == "card" or payment.behaviour in (NOT_REFUNDABLE, TOO_LARGE)
+        result_at = now if at_once else terms.arrival_at(now)
+    elif payment.kind == "payout":
         result_at = terms.arrival_at(now)
     elif payment.awaits_payer:
         result_at = now + _HOUR
@@ -44,13 +33,15 @@ def catch_up(payment: Payment, controls: Controls, *, now: datetime) -> Change:
     """Dates each step by the timetable, so that the size of the clock's jump changes nothing."""
     announcements: tuple[Announcement, ...] = ()
     lines: tuple[Line, ...] = ()
+    dispute = None
     while (at := payment.due_at) and at <= now:
         step = _settle(payment, at) if at == payment.settles_at else _turn(payment, controls, at)
         announcements += step.announcements
         lines += step.lines
+        dispute = dispute or step.dispute
         times = filter(None, (step.payment.turns_at, step.payment.settles_at))
         payment = replace(step.payment, due_at=min(times, default=None))
-    return Change(payment, announcements, lines)
+    return Change(payment, announcements, lines, dispute)
 
 
 def approve(payment: Payment, controls: Controls, *, now: datetime) -> Change:
@@ -79,27 +70,51 @@ def _turn(payment: Payment, controls: Controls, at: datetime) -> Change:
     turn = behaviour.result if is_result else behaviour.afterwards
     if turn is None:
         raise ValueError(f"{payment.id} is due for a turn that its behaviour lacks")
-    goes_on = is_result and behaviour.afterwards
+    payment = replace(payment, turns_at=None)
+    if turn.status == "disputed":
+        return disputes.begin(payment, turn.code, percent=behaviour.disputed_percent, at=at)
+    if turn.status == "fee":
+        line = line_of(payment, "fee", moved_cents=0, fee_cents=terms.LATE_FEE_CENTS, at=at)
+        return Change(payment, lines=(line,))
+
     after = replace(
         payment,
         status=turn.status,
         code=_code(turn, payment.rail),
         revivable=turn.code == "authentication_required",
         updated_at=at,
-        turns_at=at + behaviour.afterwards_days * _DAY if goes_on else None,
     )
-    lines: tuple[Line, ...] = ()
-    if turn.status in ("returned", "charged_back"):
-        lines = (_line(after, turn.status, fee_cents=0, at=at),)
-    elif turn.status == "succeeded" and payment.kind == "payout":
-        after = replace(after, settles_at=at)
-    elif turn.status == "succeeded":
-        after = replace(
-            after,
-            fee_cents=terms.fee_cents(payment.rail, payment.amount_cents),
-            settles_at=terms.settlement_at(at, delay_days=controls.settlement_delay_days),
-        )
-    return Change(after, _announce(after), lines)
+    if turn.status == "returned":
+        cents, fee_cents = -_signed_cents(after), controls.return_fee_cents
+        line = line_of(after, "returned", moved_cents=cents, fee_cents=fee_cents, at=at)
+        return Change(after, _announce(after), (line,))
+    if turn.status == "succeeded":
+        after = _price(after, controls, at)
+    if is_result:
+        after = replace(after, turns_at=_afterwards_at(after, controls, at))
+    return Change(after, _announce(after))
+
+
+def _price(payment: Payment, controls: Controls, at: datetime) -> Payment:
+    """Fixes the fee and the time of settlement, on success."""
+    if payment.kind != "charge":
+        fee_cents = controls.payout_fee_cents if payment.kind == "payout" else 0
+        return replace(payment, fee_cents=fee_cents, settles_at=at)
+    return replace(
+        payment,
+        fee_cents=terms.fee_cents(payment.rail, payment.amount_cents),
+        settles_at=terms.settlement_at(at, delay_days=controls.settlement_delay_days),
+    )
+
+
+def _afterwards_at(payment: Payment, controls: Controls, at: datetime) -> datetime | None:
+    behaviour = behaviour_of(payment)
+    if behaviour.afterwards is None:
+        return None
+    if behaviour.afterwards.status == "fee":
+        return terms.settlement_at(payment.settles_at or at, delay_days=0)
+    days = behaviour.afterwards_days
+    return at + (controls.dispute_days if days is None else days) * _DAY
 
 
 def _code(turn: Turn, rail: str) -> str:
@@ -109,22 +124,13 @@ def _code(turn: Turn, rail: str) -> str:
 
 
 def _settle(payment: Payment, at: datetime) -> Change:
-    line = _line(payment, "succeeded", fee_cents=payment.fee_cents, at=at)
+    cents = _signed_cents(payment)
+    line = line_of(payment, "succeeded", moved_cents=cents, fee_cents=payment.fee_cents, at=at)
     return Change(replace(payment, settles_at=None, settled_at=at), lines=(line,))
 
 
-def _line(payment: Payment, status: Status, *, fee_cents: int, at: datetime) -> Line:
-    return Line(
-        kind=payment.kind,
-        status=status,
-        id=payment.reference,
-        payment_id=payment.payment_id,
-        merchant_id=payment.merchant_id,
-        amount_cents=payment.amount_cents,
-        fee_cents=fee_cents,
-        currency=payment.currency,
-        booked_at=at,
-    )
+def _signed_cents(payment: Payment) -> int:
+    return payment.amount_cents if payment.kind == "charge" else -payment.amount_cents
 
 
 def _announce(payment: Payment) -> tuple[Announcement, ...]:
@@ -143,5 +149,7 @@ def _announce(payment: Payment) -> tuple[Announcement, ...]:
             code = "insufficient_funds"
             untrue = replace(payment, status="declined", code=code, updated_at=at + _DAY)
             return Announcement(payment, at), Announcement(untrue, at + _DAY)
+        case "nameless", _:
+            return (Announcement(replace(payment, payment_id=""), at),)
         case _:
             return (Announcement(payment, at),)

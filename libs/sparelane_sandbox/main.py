@@ -12,8 +12,11 @@ from sparelane.runtime.settings import Environment, Key
 from sparelane_sandbox import api, authenticate, back_office, http, store, webhooks
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.handlers import Provider
+from sparelane_sandbox.records import OWN_WIRE
+from sparelane_sandbox.wire import Wire
 
-_BODY_BYTES_MAX: Final = 16_384
+# Room for a dispute's evidence.
+_BODY_BYTES_MAX: Final = 262_144
 
 
 class SandboxSettings(Environment):
@@ -30,14 +33,16 @@ def build(service: Service) -> None:
     settings = SandboxSettings()
     key = settings.provider_key.get_secret_value()
     panel = Panel(service.database)
-    provider = Provider(service, panel, settings.provider_url.rstrip("/") + authenticate.PATH)
-    courier = webhooks.Courier(
-        f"{settings.public_url.rstrip('/')}/v1/webhooks/sandbox",
-        settings.webhook_secret.get_secret_value(),
-    )
+    wires: dict[str, Wire] = {
+        OWN_WIRE: api.OwnWire(settings.webhook_secret.get_secret_value()),
+    }
+    pages_url = settings.provider_url.rstrip("/") + authenticate.PATH
+    provider = Provider(service, panel, wires, pages_url)
+    courier = webhooks.Courier(settings.public_url, wires)
 
     service.history.append(store.REPORT)
     service.timer(store.PAYMENTS, "due_at", provider.catch_up)
+    service.timer(store.DISPUTES, "due_at", provider.decide_disputes)
     service.timer(store.WEBHOOKS, "due_at", webhooks.forget, prepare=courier.deliver)
 
     app = Starlette(

@@ -1,5 +1,6 @@
 """The books' tables and every SQL statement."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Final
 
@@ -9,9 +10,20 @@ import sqlalchemy as sa
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Condition, Table, any_of, constant
 from sparelane_sandbox.behaviours import DECLINES_ONCE, TOKENS
-from sparelane_sandbox.records import UNBOOKED, Controls, Kind, Line, Order, Payment, Webhook
+from sparelane_sandbox.records import (
+    REFUNDING,
+    UNBOOKED,
+    Controls,
+    Dispute,
+    Kind,
+    Line,
+    Order,
+    Payment,
+    Webhook,
+)
 
 PAYMENTS: Final = Table("payments", Payment, key=("scoped_key",))
+DISPUTES: Final = Table("disputes", Dispute)
 REPORT: Final = Table("report", Line, key=("sequence",), serial=True)
 WEBHOOKS: Final = Table("webhooks", Webhook, key=("number",), serial=True)
 
@@ -32,15 +44,14 @@ async def append_lines(tx: Tx, lines: Collection[Line]) -> None:
         await REPORT.insert(tx, lines)
 
 
-async def list_lines(tx: Tx, *, after: int, limit: int) -> list[Line]:
-    return await REPORT.fetch(tx, REPORT.query(REPORT.c.sequence > after).limit(limit))
+async def list_lines(tx: Tx, *, provider: str, after: int, limit: int) -> list[Line]:
+    query = REPORT.query(REPORT.c.provider == provider, REPORT.c.sequence > after)
+    return await REPORT.fetch(tx, query.limit(limit))
 
 
-async def sum_balance_cents(tx: Tx) -> int:
-    line = REPORT.c
-    comes_in = (line.kind == "charge") == (line.status == "succeeded")
-    change = sa.case((comes_in, line.amount_cents - line.fee_cents), else_=-line.amount_cents)
-    return int(await tx.db.scalar(sa.select(sa.func.sum(change))) or 0)
+async def sum_balance_cents(tx: Tx, filters: dict[str, str]) -> int:
+    query = sa.select(sa.func.sum(REPORT.c.net_cents)).select_from(REPORT.sql)
+    return int(await tx.db.scalar(query.filter_by(**filters)) or 0)
 
 
 async def list_payments(
@@ -51,6 +62,39 @@ async def list_payments(
     query = sa.select(PAYMENTS.sql).filter_by(kind=kind, **filters)
     query = query.where(payment.id > after_id, payment.status.not_in(UNBOOKED))
     return await PAYMENTS.fetch(tx, query.order_by(payment.id).limit(limit))
+
+
+async def list_disputes(
+    tx: Tx, *, filters: dict[str, str], after_id: str, limit: int
+) -> list[Dispute]:
+    query = DISPUTES.query(DISPUTES.c.id > after_id).filter_by(**filters)
+    return await DISPUTES.fetch(tx, query.limit(limit))
+
+
+async def save_disputes(tx: Tx, disputes: Collection[Dispute]) -> None:
+    await DISPUTES.update(tx, disputes)
+    await DISPUTES.insert(tx, disputes, on_conflict="(id) DO NOTHING")
+
+
+async def find_charges(tx: Tx, ids: Collection[str], *, lock: bool = False) -> dict[str, Payment]:
+    if not ids:
+        return {}
+    read = PAYMENTS.lock if lock else PAYMENTS.select
+    found = await read(tx, any_of(PAYMENTS.c.id, ids), PAYMENTS.c.kind == "charge")
+    return {charge.id: charge for charge in found}
+
+
+async def sum_refunded_cents(tx: Tx, charge_ids: Collection[str]) -> Counter[str]:
+    if not charge_ids:
+        return Counter()
+    payment = PAYMENTS.c
+    query = sa.select(payment.charge_reference, sa.func.sum(payment.amount_cents)).where(
+        payment.kind == constant("refund"),
+        any_of(payment.charge_reference, charge_ids),
+        payment.status.in_(REFUNDING),
+    )
+    rows = await tx.db.execute(query.group_by(payment.charge_reference))
+    return Counter({charge_id: int(cents) for charge_id, cents in rows})
 
 
 async def find_declined_once(tx: Tx, merchant_ids: Collection[str]) -> set[tuple[str, str]]:
@@ -64,11 +108,12 @@ async def find_declined_once(tx: Tx, merchant_ids: Collection[str]) -> set[tuple
     return {(merchant_id, token) for merchant_id, token in await tx.db.execute(query)}
 
 
-async def find_announced_reference(tx: Tx, order: Order) -> str | None:
+async def find_announced_reference(tx: Tx, order: Order, provider: str) -> str | None:
     """The reference of another payment's charge that the platform has been told about."""
     payment = PAYMENTS.c
     query = sa.select(payment.reference).where(
         payment.kind == "charge",
+        payment.provider == provider,
         payment.payment_id != order.payment_id,
         payment.status.not_in(("pending", *UNBOOKED)),
         payment.behaviour.not_in(_NOT_LENDERS),

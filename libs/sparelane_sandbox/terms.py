@@ -10,6 +10,11 @@ import holidays
 _SYDNEY: Final = ZoneInfo("Australia/Sydney")
 _HOLIDAYS: Final = holidays.financial_holidays("XASX")
 
+DISPUTE_FEE_CENTS: Final = 1500
+LATE_FEE_CENTS: Final = 250
+EVIDENCE_WAIT: Final = timedelta(days=21)
+REVIEW_WAIT: Final = timedelta(days=7)
+
 
 def fee_cents(rail: str, amount_cents: int) -> int:
     """Rounds down, in the platform's favour."""

@@ -2,22 +2,18 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Final
 
 import aiohttp
-import standardwebhooks
 
-from sparelane.ids import new_id
 from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import log
-from sparelane_sandbox.lifecycle import Announcement
-from sparelane_sandbox.records import Webhook
+from sparelane_sandbox.records import Announcement, Webhook
 from sparelane_sandbox.store import WEBHOOKS
-from sparelane_sandbox.wire import webhook_body
+from sparelane_sandbox.wire import Wire
 
 DELIVERED: Final = "webhooks.delivered"
 
@@ -25,14 +21,23 @@ _IN_FLIGHT_MAX: Final = 128
 _TIMEOUT_SECONDS: Final = 30
 
 
-async def enqueue(tx: Tx, announcements: Sequence[Announcement]) -> None:
+async def enqueue(tx: Tx, wires: Mapping[str, Wire], announcements: Sequence[Announcement]) -> None:
     """Repeats follow all the first copies, so that they interleave."""
     firsts, repeats = [], []
-    for payment, send_at, copies in announcements:
-        body = webhook_body(payment)
-        webhook = Webhook(event_id=new_id("evt"), subject_id=payment.id, body=body, due_at=send_at)
+    for news in announcements:
+        wire = wires[news.payment.provider]
+        event_id = wire.new_id("event")
+        if (body := wire.webhook_body(event_id, news)) is None:
+            continue
+        webhook = Webhook(
+            provider=wire.name,
+            event_id=event_id,
+            subject_id=news.payment.id,
+            body=body,
+            due_at=news.send_at,
+        )
         firsts.append(webhook)
-        repeats += [webhook] * (copies - 1)
+        repeats += [webhook] * (news.copies - 1)
     await WEBHOOKS.insert(tx, firsts + repeats)
 
 
@@ -42,9 +47,9 @@ async def forget(tx: Tx, done: list[Webhook]) -> None:
 
 
 class Courier:
-    def __init__(self, url: str, secret: str) -> None:
-        self._url = url
-        self._signer = standardwebhooks.Webhook(secret)
+    def __init__(self, public_url: str, wires: Mapping[str, Wire]) -> None:
+        self._url = public_url.rstrip("/")
+        self._wires = wires
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
@@ -79,14 +84,9 @@ class Courier:
         return done
 
     async def _post(self, webhook: Webhook) -> None:
-        now = datetime.now(UTC)
-        headers = {
-            "content-type": "application/json",
-            "webhook-id": webhook.event_id,
-            "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": self._signer.sign(webhook.event_id, now, webhook.body),
-        }
-        post = self._http.post(self._url, data=webhook.body, headers=headers, allow_redirects=False)
+        headers = {"content-type": "application/json"} | self._wires[webhook.provider].sign(webhook)
+        url = f"{self._url}/v1/webhooks/{webhook.provider}"
+        post = self._http.post(url, data=webhook.body, headers=headers, allow_redirects=False)
         async with post as response:
             await response.read()
         if 400 <= response.status < 500 and response.status != 429:

@@ -1,43 +1,40 @@
-"""The JSON of the sandbox's own wire format."""
+"""A wire format: one provider's API, in front of the same books.
 
-from typing import cast
+To add one, subclass Wire, and in main.py add it to `wires` and its routes to the app. Its routes
+translate requests into `Provider.call(..., wire=NAME)` and `Provider.answer_dispute`, and read its
+own lines with `store.list_lines(provider=NAME)`. Keys, charges to refund, lines and webhooks are
+kept apart by wire. Webhooks go to /v1/webhooks/NAME, so the platform's profile has that name too.
+"""
 
-import msgspec
+from abc import ABC, abstractmethod
+from typing import Final, Literal
 
-from sparelane_sandbox.behaviours import native_codes
-from sparelane_sandbox.records import Line, Payment
+from sparelane.ids import new_id
+from sparelane_sandbox.records import Announcement, Kind, Webhook
 
+Named = Literal[Kind, "dispute", "event"]
 
-def payment_object(payment: Payment) -> dict[str, object]:
-    if payment.status == "fenced":
-        return {"status": "cancelled", "kind": payment.kind}
-    return {
-        "id": payment.reference,
-        "kind": payment.kind,
-        "status": payment.status,
-        "code": payment.code,
-        "revivable": payment.revivable,
-        "payment_id": payment.payment_id,
-        "merchant_id": payment.merchant_id,
-        "payer_id": payment.payer_id,
-        "token": payment.token,
-        "amount_cents": payment.amount_cents,
-        "currency": payment.currency,
-        "updated_at": payment.updated_at,
-        **native_codes(payment),
-        **({"authenticate_url": payment.authenticate_url} if payment.awaits_payer else {}),
-    }
+_PREFIXES: Final = {
+    "charge": "ch",
+    "payout": "po",
+    "refund": "re",
+    "dispute": "dp",
+    "event": "evt",
+}
 
 
-def webhook_body(payment: Payment) -> bytes:
-    return msgspec.json.encode(
-        {
-            "type": f"{payment.kind}.{payment.status}",
-            "timestamp": payment.updated_at,
-            "data": payment_object(payment),
-        }
-    )
+class Wire(ABC):
+    # The `provider` of its payments.
+    name: str
 
+    def new_id(self, what: Named) -> str:
+        """The books list payments in the order of their ids, so later ones should sort later."""
+        return new_id(_PREFIXES[what])
 
-def line_object(line: Line) -> dict[str, object]:
-    return msgspec.structs.asdict(cast(msgspec.Struct, line))
+    @abstractmethod
+    def webhook_body(self, event_id: str, news: Announcement) -> bytes | None:
+        """None, if this provider sends no webhook for such news."""
+
+    @abstractmethod
+    def sign(self, webhook: Webhook) -> dict[str, str]:
+        """The headers that prove one delivery."""

@@ -168,13 +168,13 @@ async def test_the_report_explains_the_balance(sandbox):
     names = [(line["payment_id"].partition("-")[2], line["status"]) for line in lines]
     assert sorted(names) == [
         ("debit", "succeeded"),
-        ("dispute", "charged_back"),
+        ("dispute", "disputed"),
         ("dispute", "succeeded"),
         ("ok", "succeeded"),
         ("return", "returned"),
         ("return", "succeeded"),
     ]
-    assert await sandbox.get("/books/balance") == {"balance_cents": before - 100 - 170}
+    assert await sandbox.get("/books/balance") == {"balance_cents": before - 100 - 170 - 1500}
     payouts = await sandbox.book("payouts")
     assert [entry["status"] for entry in payouts] == ["reversed", "declined", "succeeded"]
     assert await sandbox.book("refunds") == []

@@ -36,8 +36,8 @@ def story(change, **controls):
     later = lifecycle.catch_up(change.payment, Controls(**controls), now=at("12-31"))
     assert later.payment.due_at is None
     webhooks = [
-        f"{shown(send_at)} {payment.status} {payment.code}".strip()
-        for payment, send_at, _ in change.announcements + later.announcements
+        f"{shown(send_at)} {dispute.state if dispute else payment.status} {payment.code}".strip()
+        for payment, send_at, _, dispute in change.announcements + later.announcements
     ]
     lines = [
         f"{shown(line.booked_at)} {line.status} {line.amount_cents} {line.fee_cents}"
@@ -129,8 +129,8 @@ CARDS = [
         "dispute",
         "found",
         "succeeded",
-        [SUCCEEDED, "03-21 09:00 charged_back fraudulent"],
-        [SETTLED, "03-21 09:00 charged_back 10000 0"],
+        [SUCCEEDED, "03-21 09:00 opened"],
+        [SETTLED, "03-21 09:00 disputed 10000 1500"],
     ),
 ]
 
@@ -179,7 +179,7 @@ def test_a_payout_follows_the_control_that_it_was_made_under(control, outcome, w
 
 def test_a_charge_settles_even_after_its_reversal():
     _, _, lines = story(call(order("dispute"), settlement_delay_days=14).change)
-    assert lines == ["03-21 09:00 charged_back 10000 0", "03-23 00:00 succeeded 10000 170"]
+    assert lines == ["03-21 09:00 disputed 10000 1500", "03-23 00:00 succeeded 10000 170"]
 
 
 def test_a_wrong_amount_is_never_zero_and_its_order_can_be_repeated():

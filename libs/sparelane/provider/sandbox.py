@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Final
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
-from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider.adapter import Charging, PayingOut, Report, Reporting
+from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation
+from sparelane.provider.adapter import Charging, Contesting, PayingOut, Report, Reporting, Response
 from sparelane.provider.payment import Action, Kind, Payment
 from sparelane.provider.profiles import Profile, Secret
 from sparelane.refusal import Refusal
@@ -19,13 +20,7 @@ from sparelane.runtime.service import Service
 
 CALL_TIMEOUT_SECONDS: Final = 30
 _REPORT_LINES: Final = 1000
-_STATUSES: Final = ("pending", "succeeded", "declined", "cancelled", "returned")
-_SIGNS: Final = {
-    ("charge", "succeeded"): 1,
-    ("charge", "returned"): -1,
-    ("payout", "succeeded"): -1,
-    ("payout", "returned"): 1,
-}
+_STATUSES: Final = ("pending", "succeeded", "declined", "cancelled", "returned", "disputed", "fee")
 # Any other decline is soft.
 _DECLINES: Final = {
     "stolen_card": "hard",
@@ -40,6 +35,17 @@ class Options(Profile):
     url: str
     api_key: Secret
     webhook_secret: Secret
+
+
+_Cents = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class _Dispute(msgspec.Struct):
+    reference: str = msgspec.field(name="id")
+    state: str
+    amount_cents: _Cents
+    reason: str = ""
+    evidence_due_at: datetime | None = None
 
 
 class _Payment(msgspec.Struct):
@@ -57,9 +63,10 @@ class _Payment(msgspec.Struct):
     merchant_id: str = ""
     payer_id: str = ""
     token: str = ""
-    amount_cents: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    amount_cents: _Cents | None = None
     currency: str = ""
     updated_at: datetime | None = None
+    dispute: _Dispute | None = None
 
 
 class _Event(msgspec.Struct):
@@ -69,6 +76,7 @@ class _Event(msgspec.Struct):
 class _Line(_Payment, kw_only=True):
     sequence: int
     fee_cents: int
+    net_cents: int
     booked_at: datetime
 
 
@@ -80,7 +88,7 @@ def connect(name: str, options: Options, service: Service) -> "SandboxAdapter":
     return SandboxAdapter(name, options)
 
 
-class SandboxAdapter(Charging, PayingOut, Reporting):
+class SandboxAdapter(Charging, Contesting, PayingOut, Reporting):
     is_live = False
     cut_offs = dict.fromkeys(("card", "becs", "payto"))
     pays_to = ("bank_account", "token")
@@ -109,8 +117,18 @@ class SandboxAdapter(Charging, PayingOut, Reporting):
         await self._http.close()
 
     async def call(self, action: Action, payment: Payment) -> Observation:
+        return await self._ask(action, self._request(action, payment))
+
+    async def respond(self, response: Response, charge: Payment) -> Observation:
+        action, path = response.action, f"/v1/disputes/{quote(response.dispute_reference, safe='')}"
+        if action == "look_up":
+            return await self._ask(action, self._http.get(path))
+        body = {"evidence": response.evidence}
+        return await self._ask(action, self._http.post(f"{path}/{action}", json=body))
+
+    async def _ask(self, action: str, request: Any) -> Observation:
         try:
-            async with self._request(action, payment) as response:
+            async with request as response:
                 body = await response.read()
             if response.status == 200:
                 return self._observation(msgspec.json.decode(body, type=_Payment), body)
@@ -144,6 +162,7 @@ class SandboxAdapter(Charging, PayingOut, Reporting):
             "amount_cents": payment.amount_cents,
             "currency": payment.currency,
             "payer_present": payment.payer_present,
+            "charge_reference": payment.charge_reference,
         }
         headers = {"Idempotency-Key": payment.id, "Content-Type": "application/json"}
         return self._http.post(f"/v1/{kind}s", data=msgspec.json.encode(order), headers=headers)
@@ -175,14 +194,8 @@ class SandboxAdapter(Charging, PayingOut, Reporting):
 
     def _line(self, line: _Line) -> Observation:
         seen = self._observation(line, msgspec.json.encode(line))
-        seen.source, seen.event_id, seen.fee_cents = (
-            "statement",
-            f"line_{line.sequence}",
-            line.fee_cents,
-        )
-        seen.net_cents = (
-            _SIGNS.get((line.kind, line.status), 0) * seen.amount_cents - line.fee_cents
-        )
+        seen.source, seen.event_id = "statement", f"line_{line.sequence}"
+        seen.fee_cents, seen.net_cents = line.fee_cents, line.net_cents
         seen.effective_at.FromDatetime(line.booked_at)
         seen.eligible_at.CopyFrom(seen.effective_at)
         return seen
@@ -209,6 +222,9 @@ class SandboxAdapter(Charging, PayingOut, Reporting):
             payer_id=payment.payer_id,
             merchant_id=payment.merchant_id,
             effective_at=payment.updated_at,
+            dispute=DisputeNews(**msgspec.structs.asdict(payment.dispute))
+            if payment.dispute
+            else None,
         )
 
 

@@ -29,10 +29,12 @@ def upgrade() -> None:
         amount_cents bigint NOT NULL,
         currency text NOT NULL,
         payer_present boolean NOT NULL,
+        charge_reference text NOT NULL,
+        dispute_id text NOT NULL,
         authenticate_url text NOT NULL,
         code text NOT NULL,
         revivable boolean NOT NULL,
-        fee_cents bigint NOT NULL CHECK (fee_cents BETWEEN 0 AND amount_cents),
+        fee_cents bigint NOT NULL CHECK (fee_cents >= 0),
         settled_at timestamptz,
         turns_at timestamptz,
         settles_at timestamptz,
@@ -41,11 +43,31 @@ def upgrade() -> None:
     CREATE INDEX ON payments (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON payments (merchant_id, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON payments (authenticate_url) WHERE authenticate_url != '';
+    CREATE INDEX ON payments (charge_reference) WHERE kind = 'refund';
     CREATE UNIQUE INDEX ON payments (merchant_id, token)
         WHERE behaviour = 'insufficient_funds_once';
 
+    CREATE TABLE disputes (
+        id text PRIMARY KEY,
+        charge_id text NOT NULL UNIQUE REFERENCES payments (id),
+        merchant_id text NOT NULL,
+        bill_id text NOT NULL,
+        state text NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents > 0),
+        fee_cents bigint NOT NULL,
+        reason text NOT NULL,
+        created_at timestamptz NOT NULL,
+        updated_at timestamptz NOT NULL,
+        evidence_due_at timestamptz,
+        evidence text NOT NULL,
+        verdict text NOT NULL,
+        due_at timestamptz
+    );
+    CREATE INDEX ON disputes (due_at) WHERE due_at IS NOT NULL;
+
     CREATE TABLE report (
         sequence bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+        provider text NOT NULL,
         kind text NOT NULL,
         status text NOT NULL,
         id text NOT NULL,
@@ -53,13 +75,19 @@ def upgrade() -> None:
         merchant_id text NOT NULL,
         amount_cents bigint NOT NULL CHECK (amount_cents > 0),
         fee_cents bigint NOT NULL,
+        net_cents bigint NOT NULL,
         currency text NOT NULL,
-        booked_at timestamptz NOT NULL
+        booked_at timestamptz NOT NULL,
+        dispute_id text NOT NULL,
+        dispute_state text NOT NULL,
+        dispute_cents bigint NOT NULL
     );
+    CREATE INDEX ON report (provider, sequence);
     CALL append_only('report');
 
     CREATE TABLE webhooks (
         number bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+        provider text NOT NULL,
         event_id text NOT NULL,
         subject_id text NOT NULL,
         body bytea NOT NULL,
