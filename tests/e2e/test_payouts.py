@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 from webhooks import deliver, event, signed
-from world import pick
+from world import pick, refusal
 
 from sparelane.calendar import Calendar
 
@@ -67,17 +67,22 @@ async def test_one_payout_a_banking_day_carries_each_collection_once(world, merc
     ("control", "state", "at_provider"),
     [("fail", "FAILED", "declined"), ("return", "RETURNED", "reversed")],
 )
-async def test_a_payout_that_does_not_arrive_opens_a_case_and_is_paid_again(
+async def test_a_payout_that_does_not_arrive_suspends_its_account_until_that_is_resumed(
     world, merchant, control, state, at_provider
 ):
     await merchant.bill("ok", due_date=world.day(3))
     async with world.controlled(payouts=control):
         await until_paying(world, merchant)
-    await world.advance(days=10)
+    await world.advance(days=7)
+    assert pick(await merchant.list("/v1/cases", state="OPEN"), "kind") == ["PAYOUT_FAILED"]
+    assert refusal(await merchant.send("POST", "/v1/payouts")) == (409, "ACCOUNT_SUSPENDED")
+    (account,) = await merchant.list("/v1/payout-accounts")
+    await merchant.post(f"/v1/payout-accounts/{account['id']}/resume")
+    await world.advance(days=5)
 
     assert pick(await merchant.list("/v1/payouts"), "state") == [state, "COMPLETED"]
     assert await merchant.paid_out() == [(at_provider, NET), ("succeeded", NET)]
-    assert pick(await merchant.list("/v1/cases"), "kind") == ["PAYOUT_FAILED"]
+    assert await merchant.list("/v1/cases", state="OPEN") == []
     assert await merchant.balance() == {}
 
 
@@ -98,12 +103,12 @@ async def test_a_payout_whose_answer_is_lost_keeps_its_reservation_and_is_paid_o
 
 async def test_a_stale_event_changes_no_payout_and_a_return_twice_is_booked_once(world, merchant):
     bill = await merchant.bill("ok", due_date=world.day(3))
-    async with world.controlled(payouts="return"):
+    async with world.controlled(payouts="return", payout_fee_cents=25):
         payout = await until_paying(world, merchant)
+        arrives = Calendar().add_banking_days(world.today, 1)
+        await world.advance(to=f"{arrives}T01:00:00Z")
     path = f"/v1/payouts/{payout['id']}"
     (entry,) = await world.books("payouts", merchant_id=merchant.id)
-    arrives = Calendar().add_banking_days(world.today, 1)
-    await world.advance(to=f"{arrives}T01:00:00Z")
 
     await deliver(world, event(entry, "pending", "payout"))
     heard = await world.operator.list(f"{path}/evidence")
@@ -117,13 +122,14 @@ async def test_a_stale_event_changes_no_payout_and_a_return_twice_is_booked_once
         await deliver(world, returned, headers)
     await world.advance()
     assert (await merchant.get(path))["state"] == "RETURNED"
-    assert sum((await merchant.balance()).values()) == NET
+    assert await merchant.balance() == {"available": NET - 25}
     assert pick(await merchant.timeline(bill), "type").count("payout.returned") == 1
 
 
 async def test_a_debt_from_a_reversal_after_payout_nets_off_later_payouts(world, merchant):
-    returned = await merchant.bill("late_return", "ok", rail="becs", due_date=world.day(3))
-    await world.advance(days=27)
+    async with world.controlled(dispute_days=9):
+        returned = await merchant.pay_now("late_return", "ok", rail="becs")
+        await world.advance(days=14)
     assert await merchant.balance() == {"available": -10_000}
 
     # Too little to clear the debt, so nothing is paid.

@@ -7,7 +7,8 @@ from typing import Any, Final
 from sparelane.attempts.v1.attempts_pb2 import ListAttemptsRequest, ListAttemptsResponse
 from sparelane.bills.v1.bills_pb2 import Bill, GetBillRequest, ListBillsRequest, ListBillsResponse
 from sparelane.ledger.v1.ledger_pb2 import ListAllocationsRequest, ListAllocationsResponse
-from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest, ListPayoutsResponse
+from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest, ListPayoutsResponse, ListRefundsRequest, ListRefundsResponse
+from sparelane.attempts.v1.disputes_pb2 import ListDisputesRequest, ListDisputesResponse
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.refusal import not_found
 from sparelane.runtime.client import Client
@@ -39,7 +40,7 @@ class Tracer:
             pages = await asyncio.gather(*(self._call(each, response) for each in asked))
             return [row for page in pages for row in page.data]
 
-        bills, attempts, payouts = await asyncio.gather(
+        bills, attempts, refunds, disputes, payouts = await asyncio.gather(
             find(
                 ListBillsRequest,
                 ListBillsResponse,
@@ -49,9 +50,11 @@ class Tracer:
                 "customer_reference",
             ),
             find(ListAttemptsRequest, ListAttemptsResponse, "id", "provider_reference"),
+            find(ListRefundsRequest, ListRefundsResponse, "id", "provider_reference"),
+            find(ListDisputesRequest, ListDisputesResponse, "id", "provider_reference"),
             find(ListPayoutsRequest, ListPayoutsResponse, "id", "provider_reference"),
         )
-        bill_ids = [bill.id for bill in bills] + [attempt.bill_id for attempt in attempts]
+        bill_ids = [bill.id for bill in bills] + [each.bill_id for each in attempts + refunds + disputes]
         timelines = []
         for payout in payouts:
             timelines.append(await self._timeline(payout.id, set()))

@@ -132,6 +132,7 @@ def upgrade() -> None:
     );
     CREATE INDEX ON disputes (merchant_id, id);
     CREATE INDEX ON disputes (bill_id);
+    CREATE INDEX ON disputes (provider_reference);
     CREATE INDEX ON disputes (remind_at) WHERE remind_at IS NOT NULL;
     CREATE INDEX ON disputes (ask_at) WHERE ask_at IS NOT NULL;
 
