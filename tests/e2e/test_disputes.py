@@ -96,7 +96,10 @@ async def test_disputed_money_cannot_be_refunded_and_a_decided_dispute_not_answe
     refund = {"bill_id": bill["id"], "amount_cents": 5_001}
     accept = f"/v1/disputes/{(await dispute_of(merchant))['id']}/accept"
 
-    assert refusal(await merchant.send("POST", "/v1/refunds", json=refund)) == (409, "ABOVE_REFUNDABLE")
+    assert refusal(await merchant.send("POST", "/v1/refunds", json=refund)) == (
+        409,
+        "ABOVE_REFUNDABLE",
+    )
     assert refusal(await merchant.send("POST", accept)) == (409, "DISPUTE_NOT_OPEN")
 
 
@@ -117,7 +120,9 @@ async def test_a_dispute_stops_a_refund_that_is_reserved_and_not_yet_sent(world,
     assert await merchant.refunded() == []
 
 
-async def test_a_dispute_between_reservation_and_sending_leaves_only_the_rest_to_be_paid(world, merchant):
+async def test_a_dispute_between_reservation_and_sending_leaves_only_the_rest_to_be_paid(
+    world, merchant
+):
     await merchant.agree(approval_above_cents=25_000)
     async with world.controlled(dispute_days=7):
         await merchant.pay_now("dispute")
@@ -139,7 +144,10 @@ async def test_a_debit_dishonoured_after_payout_is_a_debt_and_waits_for_a_decisi
 
     assert await merchant.paid_out() == [("succeeded", 9_900)]
     assert pick(await merchant.collections(bill), "state") == ["REVERSED"]
-    assert (await merchant.state(bill), await merchant.balance()) == ("EXCEPTION", {"available": -10_000})
+    assert (await merchant.state(bill), await merchant.balance()) == (
+        "EXCEPTION",
+        {"available": -10_000},
+    )
     assert await merchant.told("bill.reversed") == ["bill.reversed"]
     assert await world.charges(bill) == [("reversed", 10_000)]
     debts = await merchant.list("/v1/cases", kind="MERCHANT_DEBT", state="OPEN")

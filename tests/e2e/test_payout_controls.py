@@ -35,14 +35,22 @@ async def test_fees_hold_days_and_a_rolling_reserve(world, merchant):
     # $1.55, and 15.5 cents of GST, which rounds up.
     assert await merchant.paid_out() == [("succeeded", NET - 171 - 966), ("succeeded", 966)]
     parts = [
-        pick(await merchant.list(f"/v1/payouts/{payout['id']}/allocations"), "kind", "bill_id", "fee_cents", "gst_cents")
+        pick(
+            await merchant.list(f"/v1/payouts/{payout['id']}/allocations"),
+            "kind",
+            "bill_id",
+            "fee_cents",
+            "gst_cents",
+        )
         for payout in await merchant.list("/v1/payouts")
     ]
     assert parts == [
         [("collection", bill["id"], 341, 16), ("reserve", bill["id"], 0, 0)],
         [("reserve_release", bill["id"], 0, 0)],
     ]
-    forbidden = await merchant.send("POST", f"/v1/merchants/{merchant.id}/terms", json={"terms": {}})
+    forbidden = await merchant.send(
+        "POST", f"/v1/merchants/{merchant.id}/terms", json={"terms": {}}
+    )
     assert refusal(forbidden) == (403, "PERMISSION_DENIED")
 
 
@@ -143,7 +151,9 @@ async def test_a_new_account_needs_a_second_person_cools_off_and_is_never_stored
     plain = f"%({NUMBER}|{NUMBER.encode().hex()})%"
     for service in SERVICES:
         async with world.database(service) as db:
-            for (table,) in await db.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+            for (table,) in await db.fetch(
+                "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+            ):
                 found = await db.fetch(f"SELECT FROM {table} t WHERE t::text SIMILAR TO $1", plain)
                 assert not found, (service, table)
 

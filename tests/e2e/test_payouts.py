@@ -78,7 +78,7 @@ async def test_a_payout_that_does_not_arrive_suspends_its_account_until_that_is_
     assert refusal(await merchant.send("POST", "/v1/payouts")) == (409, "ACCOUNT_SUSPENDED")
     (account,) = await merchant.list("/v1/payout-accounts")
     await merchant.post(f"/v1/payout-accounts/{account['id']}/resume")
-    await world.advance(days=5)
+    await world.advance(days=7)
 
     assert pick(await merchant.list("/v1/payouts"), "state") == [state, "COMPLETED"]
     assert await merchant.paid_out() == [(at_provider, NET), ("succeeded", NET)]

@@ -59,7 +59,9 @@ async def test_refunds_at_once_never_repay_more_than_was_collected(world, mercha
     await merchant.cancel(unpaid)
 
 
-async def test_a_refund_with_no_funds_waits_says_so_and_goes_ahead_of_the_next_payout(world, merchant):
+async def test_a_refund_with_no_funds_waits_says_so_and_goes_ahead_of_the_next_payout(
+    world, merchant
+):
     bill = await collected(merchant, days=6)
     waiting, unwanted = await merchant.refund(bill, 9_000), await merchant.refund(bill, 1_000)
     await world.advance()
@@ -73,12 +75,18 @@ async def test_a_refund_with_no_funds_waits_says_so_and_goes_ahead_of_the_next_p
     assert await merchant.refunded() == [("succeeded", 9_000)]
     assert (await merchant.paid_out())[1:] == [("succeeded", 4_905 + NET - 9_000)]
     assert await merchant.open_cases(bill) == set()
-    assert set(await merchant.told("refund.*")) == {"refund.waiting", "refund.failed", "refund.succeeded"}
+    assert set(await merchant.told("refund.*")) == {
+        "refund.waiting",
+        "refund.failed",
+        "refund.succeeded",
+    }
 
 
 async def test_a_top_up_funds_a_refund_that_waits(world, merchant):
     refund = await merchant.refund(await collected(merchant, days=6), 10_000)
-    await world.operator.post("/v1/top-ups", merchant_id=merchant.id, amount_cents=10_000, reference="1")
+    await world.operator.post(
+        "/v1/top-ups", merchant_id=merchant.id, amount_cents=10_000, reference="1"
+    )
     await world.advance()
 
     assert (await shown(merchant, refund, "state"), await merchant.balance()) == ("SUCCEEDED", {})
@@ -90,9 +98,14 @@ OUTCOMES = {
     "fail": ("PENDING", "FAILED", "declined"),
     "return": ("PENDING", "RETURNED", "reversed"),
     "drop_answer": ("UNKNOWN", "SUCCEEDED", "succeeded"),
-    "unknown_reference": ("PENDING", "SUCCEEDED", "succeeded"),
+    "unknown_reference": ("UNKNOWN", "SUCCEEDED", "succeeded"),
     "unknown_forever": ("UNKNOWN", "UNKNOWN", "pending"),
 }
+
+
+def rail_for(control):
+    """A card's refund has its result at once, and so its webhook comes before any look-up."""
+    return "card" if control == "unknown_reference" else "payto"
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +113,10 @@ async def outcomes(module_world):
     """A refund of $40 for each, which all go through one run of the clock."""
     world, made = module_world, {}
     merchants = {control: await world.merchant() for control in OUTCOMES}
-    bills = {control: await each.pay_now("ok", rail="payto") for control, each in merchants.items()}
+    bills = {
+        control: await each.pay_now("ok", rail=rail_for(control))
+        for control, each in merchants.items()
+    }
     await world.advance()
     for control, merchant in merchants.items():
         async with world.controlled(refunds=control):
@@ -118,16 +134,18 @@ async def test_a_refund_ends_as_the_providers_books_say(outcomes, control):
     ((at_provider, _),) = await merchant.refunded()
     assert (at_once, state, at_provider) == OUTCOMES[control]
 
+    net = NET if rail_for(control) == "card" else 9_900
     lost = state in ("FAILED", "RETURNED")
-    assert sum(cents for _, cents in await merchant.paid_out()) == 9_900 - 4_000 * (not lost)
+    assert sum(cents for _, cents in await merchant.paid_out()) == net - 4_000 * (not lost)
     assert (await merchant.refresh(bill))["refunded_cents"] == 4_000 * (state == "SUCCEEDED")
     cases = {"REFUND_FAILED"} if lost else {"UNKNOWN_OUTCOME"} if state == "UNKNOWN" else set()
     assert await merchant.open_cases(bill) == cases
 
 
 async def test_what_follows_a_refund_that_went_wrong(outcomes, world):
-    (stray,) = await world.operator.list("/v1/cases", kind="UNMATCHED_EVENT")
-    assert stray["state"] == "OPEN"
+    # It was kept, and matched once the look-up had given the refund its reference.
+    strays = await world.operator.list("/v1/cases", kind="UNMATCHED_EVENT")
+    assert pick(strays, "state") == ["RESOLVED"]
 
     merchant, bill, refund, _ = outcomes["unknown_forever"]
     assert refusal(await ask(merchant, bill, 6_001)) == (409, "ABOVE_REFUNDABLE")
@@ -162,7 +180,9 @@ async def test_money_taken_twice_is_refunded_by_itself(world, merchant):
 
     assert await world.charges(bill) == [("succeeded", 10_000)] * 2
     assert await merchant.refunded() == [("succeeded", 10_000)]
-    assert pick([await merchant.refresh(bill)], "state", "collected_cents") == [("COLLECTED", 10_000)]
+    assert pick([await merchant.refresh(bill)], "state", "collected_cents") == [
+        ("COLLECTED", 10_000)
+    ]
     assert "EXCESS_HELD" not in await merchant.open_cases(bill)
     assert sum(cents for _, cents in await merchant.paid_out()) <= NET
 

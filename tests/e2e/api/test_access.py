@@ -8,7 +8,7 @@ import pytest
 from calls import ROUTES, call, cause, refused, servers
 from google.protobuf.json_format import ParseDict
 from merchant_server import merchant_server
-from world import mandate_terms, refusal
+from world import CONSENT, mandate_terms, refusal
 
 from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR, SERVICE
 from sparelane.runtime.contracts import RPCS, batch_field
@@ -17,6 +17,9 @@ from sparelane_cli.stack.keys import load_keys
 # The same for every merchant.
 SHARED = {"ListBankingDays"}
 MANDATE_VERBS = ("UpdateMandate", "ActivateMandate", "SuspendMandate", "ResumeMandate")
+DISPUTE_CALLS = ("GetDispute", "GetDisputeEvidence", "SubmitDisputeEvidence", "AcceptDispute")
+# These act on the caller's own merchant unless it names another, and may be refused for its state.
+ON_OWN_MERCHANT = ("CreatePayout", "CreatePayoutAccount")
 MERCHANTS_RPCS = [r for r in RPCS if MERCHANT in r.roles and r.descriptor.name not in SHARED]
 MERCHANTS_ROUTES = [route for route in ROUTES if route[0] in MERCHANTS_RPCS]
 
@@ -31,10 +34,16 @@ async def owner(table_world):
     world, owner = table_world, await table_world.merchant()
     owner.paid = await owner.bill("timeout_no_webhook", due_date=world.day(3))
     await world.advance(days=7)
-    await owner.bill("ok", due_date=world.day(3), amount_cents=98_765)
-    await world.advance(days=1)
+    async with world.controlled(dispute_days=0):
+        await owner.pay_now("dispute")
+        owner.pending = await owner.bill("ok", due_date=world.day(3), amount_cents=98_765)
+        await world.advance(days=1)
+    owner.refunded = await owner.refund(owner.pending, 1)
+    (owner.dispute,) = await owner.list("/v1/disputes")
+    (owner.account,) = await owner.list("/v1/payout-accounts")
+    (owner.collection,) = await owner.collections(owner.paid)
     (owner.payout,) = await owner.list("/v1/payouts")
-    owner.marks = [owner.id, owner.paid["id"], owner.payout["id"]]
+    owner.marks = [owner.id, owner.paid["id"], owner.payout["id"], CONSENT["evidence"]]
     async with merchant_server() as owner.server:
         yield owner
 
@@ -120,6 +129,17 @@ async def request_about(owner, rpc, **more):
         "ListAllocations": {"payout_id": owner.payout["id"]},
         "GetPayout": {"id": owner.payout["id"]},
         "ListPayouts": {"id": owner.payout["id"]},
+        **dict.fromkeys(["ApprovePayout", "CancelPayout"], {"id": owner.payout["id"]}),
+        **dict.fromkeys(["CreatePayout", "ListPayoutAccounts", "ListRefunds", "ListDisputes"], {}),
+        "CreatePayoutAccount": {"token": "ok"},
+        **{
+            f"{v}PayoutAccount": {"id": owner.account["id"]}
+            for v in ("Approve", "Cancel", "Resume")
+        },
+        "CreateRefund": {"bill_id": owner.pending["id"], "amount_cents": 1},
+        **dict.fromkeys(["GetRefund", "CancelRefund"], {"id": owner.refunded["id"]}),
+        "KeepExcess": {"id": owner.collection["id"], "reason": "A credit."},
+        **dict.fromkeys(DISPUTE_CALLS, {"id": owner.dispute["id"]}),
         "GetTimeline": of_paid,
         "Trace": {"reference": owner.paid["external_id"]},
         "ListCases": of_paid,
@@ -127,6 +147,12 @@ async def request_about(owner, rpc, **more):
     }
     assert rpc.descriptor.name in requests, "Add a request for the new RPC above."
     return more | requests[rpc.descriptor.name]
+
+
+def state_shown(owner, caller, rpc, fields):
+    """A refusal for an object's state shows that object, as an answer would."""
+    own = rpc.descriptor.name in ON_OWN_MERCHANT and "merchant_id" not in fields
+    return caller.id if own else owner.id
 
 
 async def assert_isolated(world, owner, rpc, ask):
@@ -158,6 +184,8 @@ async def test_no_rpc_shows_or_changes_another_merchants_data(table_world, owner
             return str(await call(table_world, rpc.owner, rpc, request, caller.key))
         except grpc.aio.AioRpcError as error:
             status, reason = cause(error)
+        if status in ("FAILED_PRECONDITION", "ALREADY_EXISTS"):
+            return state_shown(owner, caller, rpc, fields)
         assert status == "NOT_FOUND" or reason == "UNKNOWN_CUSTOMER"
         return None
 
@@ -177,6 +205,8 @@ async def test_no_route_shows_or_changes_another_merchants_data(
         if response.is_success:
             return json.dumps(response.json())
         status, code = refusal(response)
+        if status == 409:
+            return state_shown(owner, caller, rpc, fields)
         assert status == 404 or code == "UNKNOWN_CUSTOMER"
         return None
 
