@@ -129,17 +129,20 @@ async def request_about(owner, rpc, **more):
         "ListAllocations": {"payout_id": owner.payout["id"]},
         "GetPayout": {"id": owner.payout["id"]},
         "ListPayouts": {"id": owner.payout["id"]},
-        **dict.fromkeys(["ApprovePayout", "CancelPayout"], {"id": owner.payout["id"]}),
-        **dict.fromkeys(["CreatePayout", "ListPayoutAccounts", "ListRefunds", "ListDisputes"], {}),
+        **{each: {"id": owner.payout["id"]} for each in ["ApprovePayout", "CancelPayout"]},
+        **{
+            each: {}
+            for each in ["CreatePayout", "ListPayoutAccounts", "ListRefunds", "ListDisputes"]
+        },
         "CreatePayoutAccount": {"token": "ok"},
         **{
             f"{v}PayoutAccount": {"id": owner.account["id"]}
             for v in ("Approve", "Cancel", "Resume")
         },
         "CreateRefund": {"bill_id": owner.pending["id"], "amount_cents": 1},
-        **dict.fromkeys(["GetRefund", "CancelRefund"], {"id": owner.refunded["id"]}),
+        **{each: {"id": owner.refunded["id"]} for each in ["GetRefund", "CancelRefund"]},
         "KeepExcess": {"id": owner.collection["id"], "reason": "A credit."},
-        **dict.fromkeys(DISPUTE_CALLS, {"id": owner.dispute["id"]}),
+        **{each: {"id": owner.dispute["id"]} for each in DISPUTE_CALLS},
         "GetTimeline": of_paid,
         "Trace": {"reference": owner.paid["external_id"]},
         "ListCases": of_paid,
