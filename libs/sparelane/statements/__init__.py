@@ -1,0 +1,1 @@
+"""Reads bank statements as a stream. `read.read_statement` is the way in."""
