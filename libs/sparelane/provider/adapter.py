@@ -66,6 +66,10 @@ class PayingOut(Adapter):
     pays_to: tuple[Literal["bank_account", "token"], ...]
 
 
+class ByFile(Adapter):
+    """Queues each payment for a file, which a person takes to the bank. There is no one to ask."""
+
+
 class Reporting(Adapter):
     """Tells of its own accord what has happened."""
 

@@ -22,8 +22,13 @@ class Details(NamedTuple):
         return f"Details({self.masked})"
 
     @property
+    def ending(self) -> str:
+        """Four digits could be the whole number."""
+        return self.number[-3:]
+
+    @property
     def masked(self) -> str:
-        return f"{self.bsb[:3]}-{self.bsb[3:]} ****{self.number[-3:]}"
+        return f"{self.bsb[:3]}-{self.bsb[3:]} ****{self.ending}"
 
 
 def details_of(account: BankAccount) -> Details:

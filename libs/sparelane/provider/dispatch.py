@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider import breaker
-from sparelane.provider.adapter import Adapter
+from sparelane.provider.adapter import Adapter, ByFile
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import Action, P, Payment
@@ -157,7 +157,8 @@ class Dispatcher(Generic[P]):
         if objection:
             desk.withdraw(payment, objection)
             return None
-        desk.move(replace(payment, status="SUBMITTED", submitted_at=now))
+        by_file = isinstance(self._adapter, ByFile)
+        desk.move(replace(payment, status="SUBMITTED", submitted_at=now, by_file=by_file))
         return "send"
 
     async def _make(self, claimed: _Claimed) -> None:

@@ -164,7 +164,9 @@ def weigh(
         moves += (payment,)
 
     verdict = rule.verdict
-    if seen.source == "statement" and said == "succeeded" and not payment.settled_at:
+    # An operator who confirms a file of debits has seen the money in the bank.
+    is_banked = seen.source == "operator" and seen.HasField("eligible_at")
+    if (seen.source == "statement" or is_banked) and said == "succeeded" and not payment.settled_at:
         eligible_at = optional_instant(seen, "eligible_at") or now
         payment = replace(
             payment, settled_at=now, fee_cents=seen.fee_cents, eligible_at=eligible_at
@@ -194,9 +196,9 @@ def _arrive(payment: P, status: Status, seen: Observation, said: str) -> P:
 
 def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:
     """While there is one, nothing more is sent for the same money."""
-    if source == "operator" and said == "cancelled":
+    if source == "operator" and said == "cancelled" and not payment.by_file:
         return _UNFENCED
-    if source == "provider_query" and said == "pending" and payment.status in REFUSED:
+    if source in ("provider_query", "operator") and said == "pending" and payment.status in REFUSED:
         return said
     if payment.doubt == checking == _UNFENCED:
         return ""
@@ -246,8 +248,9 @@ def next_call(
     """The call that an observation leads to. `after` is the call that it answered, if any."""
     if verdict == "verify" or (verdict == "conflict" and seen.source != "provider_query"):
         return "look_up"
-    if seen.source == "operator" and payment.status == "FAILED":
-        # The operator's word does not stop a request that is still on its way.
+    if seen.source == "operator" and payment.status == "FAILED" and not payment.by_file:
+        # The operator's word does not stop a request that is still on its way. It does keep a
+        # payment out of any later file.
         return "cancel"
     if verdict == "mismatch" and after != "prepare":
         return None

@@ -54,6 +54,8 @@ class Payment(Row):
     charge_reference: str = ""
     # The payer is at the page, and can authenticate.
     payer_present: bool = False
+    # It goes by bank file, where PENDING includes the wait for a file to be issued.
+    by_file: bool = False
     status: Status = "CREATED"
     provider_reference: str = ""
     # The cause of a decline, failure or reversal.
@@ -99,6 +101,9 @@ def method_digest(*, rail: str, token: str) -> str:
 
 def unresolved(payment: Payment) -> str:
     """Why the provider has to be asked again. Empty if it need not be."""
+    if payment.status == "PENDING" and payment.by_file:
+        # Its queue or its file opens the case, one for all the payments that wait.
+        return ""
     if payment.status == "PENDING" and payment.recalled:
         # The time in which it can be cancelled is short, and one request to may be lost.
         return "RECALLED"

@@ -3,6 +3,7 @@ from typing import Any, Final
 
 from sparelane.attempts.v1 import attempts_pb2, disputes_pb2
 from sparelane.attempts.v1 import mandates_pb2 as pb
+from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.serve import serve_payments
 from sparelane.runtime.audit import check_guards
@@ -22,13 +23,13 @@ _VERBS: Final[list[tuple[Any, Any, Any]]] = [
 
 
 def build(service: Service) -> None:
-    providers = connect_providers(service)
+    providers, vault = connect_providers(service), Vault(service)
     service.history += [DECISIONS, BLOCKED, VERSIONS, POLICIES]
     service.audits.append(partial(check_guards, ["consent_is_kept", "consent_is_fixed"]))
 
     service.write(
         pb.CreateMandateRequest,
-        partial(mandates.create_mandates, providers),
+        partial(mandates.create_mandates, providers, vault),
         batch=pb.BatchCreateMandatesRequest,
         result=mandates.Result,
         prepare=partial(mandates.find_customers, service.client),
@@ -36,7 +37,7 @@ def build(service: Service) -> None:
     update = (
         pb.UpdateMandateRequest,
         pb.BatchUpdateMandatesRequest,
-        partial(mandates.update, providers),
+        partial(mandates.update, providers, vault),
     )
     for request, batch, rule in update, *_VERBS:
         service.write(request, partial(mandates.change_mandates, rule), batch=batch)

@@ -7,6 +7,7 @@ from typing import Any, Final
 from sparelane.attempts.v1 import mandates_pb2 as pb
 from sparelane.bills.v1.customers_pb2 import FindCustomersRequest, FindCustomersResponse
 from sparelane.ids import customer_id, new_id
+from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers
 from sparelane.refusal import Refusal, not_found, unknown_customer
 from sparelane.rows import fields_of
@@ -19,7 +20,7 @@ from sparelane.runtime.writes import Command
 from sparelane_attempts import mandate_rules as rules
 from sparelane_attempts.mandate import Mandate
 from sparelane_attempts.mandate_views import event_data, mandate_message
-from sparelane_attempts.methods import pin_methods
+from sparelane_attempts.methods import pin_methods, seal_methods
 from sparelane_attempts.store import MANDATES, VERSIONS, Version
 
 Checked = Command[pb.CreateMandateRequest] | Refusal
@@ -41,7 +42,7 @@ async def find_customers(
 
 
 async def create_mandates(
-    providers: Providers, tx: Tx, commands: list[Checked]
+    providers: Providers, vault: Vault, tx: Tx, commands: list[Checked]
 ) -> list[Result | Refusal]:
     """A rival with the same `external_id` loses at the unique index, and is run again."""
     requests = (each.request for each in commands if not isinstance(each, Refusal))
@@ -50,7 +51,9 @@ async def create_mandates(
     named = {(m.external_id, m.merchant_id): m for m in await MANDATES.select(tx, theirs)}
     created: list[Mandate] = []
 
-    def create(request: pb.CreateMandateRequest, traceparent: str) -> Result | Refusal:
+    def create(given: pb.CreateMandateRequest, traceparent: str) -> Result | Refusal:
+        if isinstance(request := seal_methods(vault, given), Refusal):
+            return request
         digest = _digest(request) if request.external_id else b""
         if known := named.get((request.external_id, request.merchant_id)):
             if known.request_digest == digest:
@@ -96,8 +99,14 @@ def _check_consent(tx: Tx, request: Any) -> Refusal | None:
 
 
 def update(
-    providers: Providers, mandate: Mandate, request: pb.UpdateMandateRequest, now: datetime
+    providers: Providers,
+    vault: Vault,
+    mandate: Mandate,
+    given: pb.UpdateMandateRequest,
+    now: datetime,
 ) -> rules.Decided:
+    if isinstance(request := seal_methods(vault, given), Refusal):
+        return request
     pinned = pin_methods(providers, request, mandate.merchant_id, mandate.methods)
     return pinned if isinstance(pinned, Refusal) else rules.update(mandate, pinned, now)
 

@@ -98,7 +98,10 @@ OBJECTIONS: Final[Mapping[str, Objection]] = {
     "MANDATE_CHANGED": Objection("WITHDRAWN", timedelta(0)),
     "METHOD_BLOCKED": Objection("WITHDRAWN", timedelta(0)),
     "MONTH_ENDED": Objection("WITHDRAWN", timedelta(0)),
+    "FILE_CANCELLED": Objection("WITHDRAWN", timedelta(0)),
 }
+# A pay-now's lease is too short for the next bank file, which may follow a long weekend.
+PAY_NOW_FILE_WAIT: Final = timedelta(days=5)
 
 
 def object_to_lease(
@@ -132,7 +135,10 @@ def object_to_send(
         return "MONTH_ENDED"
     if (attempt.merchant_id, attempt.saved_method) in facts.blocked:
         return "METHOD_BLOCKED"
-    return object_to_lease(attempt.grant, facts, others, now=now)
+    grant = attempt.grant
+    if attempt.by_file and attempt.pay_now and attempt.status == "PENDING":
+        grant = grant._replace(expires_at=grant.expires_at + PAY_NOW_FILE_WAIT)
+    return object_to_lease(grant, facts, others, now=now)
 
 
 def put_off(grant: Grant, reason: str, until: datetime | None) -> Decision:
@@ -190,8 +196,10 @@ def _own_turn(
     if grant.pay_now:
         return now, "PAY_NOW"
     tries = [a for a in in_round if a.submitted_at and a.saved_method == method]
-    # A charge that was cancelled because the bill changed is no fault of the method's.
-    tries = [a for a in tries if not (a.recalled and a.status == "FAILED")]
+    # A charge that was called back is no fault of the method's.
+    tries = [
+        a for a in tries if not (a.status == "FAILED" and (a.recalled or a.code in OBJECTIONS))
+    ]
     failures = [a.ended_at for a in tries if a.ended_at and a.status != "SUCCEEDED"]
     spent = len(failures) >= facts.policy.tries_max(method.rail)
     if spent or any(attempt.decline == "final" for attempt in tries):

@@ -30,6 +30,7 @@ BECAUSE: Final[Mapping[str, str]] = {
     "BEFORE_MANDATE_WINDOW": "the mandate allows no charge so long before the due date",
     "OUTSIDE_MANDATE_WINDOW": "the mandate allows no charge so long after the due date",
     "MONTH_ENDED": "the month whose ceiling it counted against ended while it was queued",
+    "FILE_CANCELLED": "the bank file that held it was cancelled",
     "LEASE_EXPIRED": "the time for collecting this bill ran out before it could be sent",
     "EARLIER_ATTEMPT_UNRESOLVED": "an earlier charge for this bill may still take money",
     "EARLIER_PAYMENT_REVERSED": "an earlier payment was taken back, so the merchant has to decide",
@@ -51,6 +52,7 @@ _OUTCOMES: Final[Mapping[str, str]] = {
     "UNKNOWN": "The provider's answer was lost. Nothing else is tried until the outcome is known.",
     "PENDING": "The provider has accepted it, and its result is awaited.",
     "AUTHENTICATING": "The payer has yet to confirm it with their bank.",
+    "BY_FILE": "It goes to the bank in a file, and its result is awaited.",
     "SUCCEEDED": "It succeeded.",
     "FAILED": "It failed, and took nothing ({}).",
     "RETURNED": "It succeeded, and the payer's bank later took it back ({}).",
@@ -76,5 +78,7 @@ def explain_attempt(attempt: Attempt) -> str:
         outcome = "DISPUTED"
     elif attempt.authenticate_url:
         outcome = "AUTHENTICATING"
+    elif attempt.by_file and attempt.status == "PENDING":
+        outcome = "BY_FILE"
     result = _OUTCOMES[outcome].format(attempt.code.replace("_", " "))
     return f"This charge was made because {BECAUSE[attempt.purpose]}. {result}"

@@ -110,7 +110,12 @@ async def _stop_payouts(tx: Tx, debts: Mapping[str, int]) -> None:
     async with SENDING.desk(tx, (payout.id for payout in found)) as desk:
         for payout in (desk.payments[each.id] for each in reversed(found)):
             key = payout.merchant_id
-            if payout.status != "CREATED":
+            if payout.status == "PENDING" and payout.by_file:
+                # It leaves the queue, unless its file is issued. The rest goes on the next day.
+                if owing[key] > 0 and not payout.recalled:
+                    desk.recall(payout, "BALANCE_CHANGED")
+                owing[key] -= payout.amount_cents
+            elif payout.status != "CREATED":
                 # It may be turned away, or never have arrived. Then it is not sent again.
                 desk.put(replace(payout, recalled=payout.status in ("SUBMITTED", "UNKNOWN")))
             elif owing[key] > 0:

@@ -73,7 +73,8 @@ def _tell_of_payout(tx: Tx, move: Move[Disbursement]) -> None:
     if before.reason == "NEEDS_APPROVAL":
         tx.clear_case("PAYOUT_NEEDS_APPROVAL", payout.id, payout)
     # The provider would not take it, which is no fault of the account. The next payout tries again.
-    if payout.status == "FAILED" and payout.submitted_at:
+    left_out_of_file = payout.by_file and before.status == "PENDING"
+    if payout.status == "FAILED" and payout.submitted_at and not left_out_of_file:
         detail = (
             f"The provider did not send a payout of {dollars(payout.amount_cents)} ({payout.code})."
         )

@@ -36,4 +36,6 @@ DUPLICATES: Final = Table("duplicates", Duplicate, serial=True)
 _STATUS: Final = DISBURSEMENTS.c.status
 # Both are served by a partial index.
 IS_UNFUNDED: Final = (constant("CREATED") == _STATUS) & ~DISBURSEMENTS.c.funded
-IS_STOPPABLE: Final = _STATUS.in_([constant(s) for s in ("CREATED", "SUBMITTED", "UNKNOWN")])
+IS_STOPPABLE: Final = _STATUS.in_([constant(s) for s in ("CREATED", "SUBMITTED", "UNKNOWN")]) | (
+    (constant("PENDING") == _STATUS) & DISBURSEMENTS.c.by_file
+)

@@ -27,6 +27,7 @@ def upgrade() -> None:
         created_at timestamptz NOT NULL,
         charge_reference text NOT NULL,
         payer_present boolean NOT NULL,
+        by_file boolean NOT NULL,
         status text NOT NULL,
         provider_reference text NOT NULL,
         code text NOT NULL,
