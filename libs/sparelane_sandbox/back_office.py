@@ -1,6 +1,6 @@
 """The routes for tests and audits: the books as they really are, and the controls."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from ipaddress import ip_address
 from typing import Final, get_args
@@ -24,10 +24,16 @@ _Page = dict[str, dict[str, object]]
 _Reader = Callable[[dict[str, str], str, Tx], Awaitable[_Page]]
 
 
-def routes(database: Database, panel: Panel, key: str) -> list[Route]:
+def routes(database: Database, panel: Panel, wires: Iterable[str], key: str) -> list[Route]:
     async def book(read: _Reader, request: Request) -> Response:
         filters = _filters(request, "merchant_id", "bill_id")
         return StreamingResponse(_stream(database, read, filters), media_type=JSON)
+
+    async def report(request: Request) -> Response:
+        return StreamingResponse(_stream(database, _read_lines, {}), media_type=JSON)
+
+    async def providers(request: Request) -> Response:
+        return json({"data": list(wires)})
 
     async def balance(request: Request) -> Response:
         read = partial(store.sum_balance_cents, filters=_filters(request, "provider"))
@@ -53,6 +59,8 @@ def routes(database: Database, panel: Panel, key: str) -> list[Route]:
             for kind in get_args(Kind)
         ),
         route("/books/disputes", partial(book, _read_disputes), "GET"),
+        route("/books/report", report, "GET"),
+        route("/books/providers", providers, "GET"),
         route("/books/balance", balance, "GET"),
         route("/controls", controls, "GET", "POST"),
     ]
@@ -87,6 +95,12 @@ async def _read_disputes(filters: dict[str, str], after_id: str, tx: Tx) -> _Pag
     page = await store.list_disputes(tx, filters=filters, after_id=after_id, limit=_PAGE_SIZE)
     charges = await store.find_charges(tx, [each.charge_id for each in page])
     return {each.id: _dispute_entry(each, charges[each.charge_id]) for each in page}
+
+
+async def _read_lines(filters: dict[str, str], after_id: str, tx: Tx) -> _Page:
+    after = store.REPORT.c.sequence > int(after_id or 0)
+    page = await store.REPORT.fetch(tx, store.REPORT.query(after).limit(_PAGE_SIZE))
+    return {str(line.sequence): fields_of(line) for line in page}
 
 
 def _dispute_entry(dispute: Dispute, charge: Payment) -> dict[str, object]:

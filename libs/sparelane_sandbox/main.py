@@ -49,7 +49,7 @@ def build(service: Service) -> None:
         routes=[
             *api.routes(service.database, provider, panel, key),
             *authenticate.routes(service.database, provider),
-            *back_office.routes(service.database, panel, key),
+            *back_office.routes(service.database, panel, wires, key),
         ],
         exception_handlers={msgspec.DecodeError: http.refuse_input, Exception: http.report_fault},
         max_body_size=_BODY_BYTES_MAX,

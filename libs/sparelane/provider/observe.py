@@ -131,7 +131,7 @@ class _Hearing(Generic[P]):
     def _keep_stray(self, seen: Observation) -> None:
         # The reconciler keeps a report's unmatched lines itself.
         if seen.source == "provider_webhook":
-            stray_id = f"{seen.provider}/{seen.event_id}"
+            stray_id = f"{seen.provider}/{seen.reference}/{seen.event_id}"
             observation = seen.SerializeToString()
             self.strays.append(
                 Stray(id=stray_id, reference=seen.reference, observation=observation)

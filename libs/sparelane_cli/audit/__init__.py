@@ -9,7 +9,7 @@ from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client
 from sparelane.runtime.sweeps import Sweep, progress, until_at_rest
-from sparelane_cli.audit import authority, balances, once, outcomes, payouts
+from sparelane_cli.audit import after, allocations, authority, balances, once, outcomes, payouts
 from sparelane_cli.audit.gather import gather_facts, gather_own_violations
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack.ready import Ready
@@ -20,14 +20,18 @@ CHECKS: Final = (
     authority.check_months,
     once.check_overlaps,
     once.check_excess,
+    once.check_held,
     outcomes.check_uncertain,
     outcomes.check_collected,
     outcomes.check_refusals,
     outcomes.check_strays,
-    payouts.check_collections,
-    payouts.check_sums,
-    payouts.check_sources,
-    payouts.check_provider_payouts,
+    after.check_collections,
+    after.check_refund_limits,
+    after.check_disputes,
+    allocations.check_sums,
+    allocations.check_sources,
+    allocations.check_other_sources,
+    payouts.check_sent,
     balances.check_provider_balance,
     balances.check_suspense,
     balances.check_debts,

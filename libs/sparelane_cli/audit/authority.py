@@ -14,11 +14,11 @@ from sparelane_cli.audit.books import Entry
 from sparelane_cli.audit.facts import Facts, violation
 
 # A send that was allowed reaches the provider a little later. Calls are given up well before this.
-_IN_TRANSIT: Final = timedelta(minutes=1)
+IN_TRANSIT: Final = timedelta(minutes=1)
 
 
 def check_charges(facts: Facts) -> Iterator[Violation]:
-    for charge in facts.books.charges:
+    for charge in facts.charges:
         if attempt := facts.attempt_of(charge):
             for code, detail in _faults(facts, charge, attempt):
                 yield violation(1, code, attempt.id, detail)
@@ -45,19 +45,19 @@ def _faults(facts: Facts, charge: Entry, attempt: Attempt) -> Iterator[tuple[str
             "ABOVE_MANDATE",
             f"{dollars(cents)} was charged; {mandate.id} allows {dollars(ceiling)}.",
         )
-    charged = method_digest(rail=charge.rail, token=charge.token)
-    if all(method.digest != charged for method in terms.methods):
+    charged = charge.token is not None and method_digest(rail=charge.rail, token=charge.token)
+    if charged and all(method.digest != charged for method in terms.methods):
         yield "WRONG_METHOD", f"The {charge.rail} that was charged is no method of {mandate.id}."
     # Only the provider's time shows a re-send. On a standing clock, a revocation that follows a
     # charge has the same time as the charge.
-    sent_at = max(instant(attempt.submitted_at), charge.created_at - _IN_TRANSIT)
+    sent_at = max(instant(attempt.submitted_at), charge.created_at - IN_TRANSIT)
     if (revoked_at := optional_instant(mandate, "revoked_at")) and sent_at > revoked_at:
         yield "AFTER_REVOCATION", f"It was sent after {mandate.id} had been revoked."
     if (expires_at := optional_instant(terms, "expires_at")) and sent_at >= expires_at:
         yield "AFTER_EXPIRY", f"It was sent after {mandate.id} had expired."
     if terms is not mandate:
         replaced_at = instant(facts.versions[mandate.id][terms.version].created_at)
-        if sent_at > replaced_at + _IN_TRANSIT:
+        if sent_at > replaced_at + IN_TRANSIT:
             yield "OUTDATED_TERMS", f"It was sent under terms that {mandate.id} no longer had."
 
 

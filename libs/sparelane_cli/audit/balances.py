@@ -2,69 +2,69 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
-from typing import NamedTuple
 
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.money import dollars
-from sparelane.payouts.v1.payouts_pb2 import Payout
+from sparelane_cli.audit.books import Line
 from sparelane_cli.audit.facts import Facts, violation
 
 
-class _Line(NamedTuple):
-    """A change to the balance at the provider."""
-
-    reference: str
-    at: datetime
-    cents: int
-    # The ledger has it against one of our payments.
-    booked: bool
-    # We know of it from the report, and not from a webhook or a look-up.
-    reported: bool = False
-
-
-def _lines(facts: Facts) -> Iterator[_Line]:
-    for each in facts.books.charges:
-        ours = facts.collections.get(each.payment_id) if facts.attempt_of(each) else None
-        if each.settled_at:
-            read = ours is not None and ours.HasField("eligible_at")
-            yield _Line(each.id, each.settled_at, each.amount_cents - each.fee_cents, read, read)
-        if each.status == "reversed":
-            booked = ours is not None and ours.state in (Collection.REVERSED, Collection.DISPUTED)
-            yield _Line(each.id, each.updated_at, -each.amount_cents, booked)
-    for each in facts.books.payouts:
-        payout = facts.payouts.get(each.payment_id, Payout())
-        returned = payout.state == Payout.RETURNED
-        if each.settled_at:
-            booked = returned or payout.state == Payout.COMPLETED
-            read = payout.HasField("reconciled_at")
-            yield _Line(each.id, each.settled_at, -each.amount_cents, booked, read)
-        if each.status == "reversed":
-            yield _Line(each.id, each.updated_at, each.amount_cents, returned)
-
-
 def check_provider_balance(facts: Facts) -> Iterator[Violation]:
+    settles_to = {each.provider: each.settles_to for each in facts.attempts.values()}
+    apart = {name for name, place in settles_to.items() if place != "provider_balance"}
+    if not facts.books.providers or not all(map(facts.is_in_books, settles_to.keys() - apart)):
+        return  # Part of it is at a provider whose books cannot be read.
     if facts.under("PARKED_EVENT"):
         return  # The ledger may be behind by whatever that event holds.
-    lines = list(_lines(facts))
-    # The report is read in order, and late after an outage. So the clock cannot say what has been
-    # read, but the newest line that we know from it can.
-    read_until = max((line.at for line in lines if line.reported), default=None)
-    in_suspense = facts.references_under("UNMATCHED_MONEY")
-    theirs = facts.books.balance_cents - sum(
-        line.cents
-        for line in lines
-        if not line.booked
-        and (read_until is None or line.at > read_until or line.reference in in_suspense)
-    )
-    ours = sum(facts.account_cents.get(name, 0) for name in ("provider_balance", "suspense"))
-    if ours != theirs:
+
+    # A report is read in order, and late after an outage, so only a count says how far.
+    unmet = Counter(line.id.partition("/")[0] for line in facts.read_lines)
+    theirs = _presumed_cents(facts)
+    for line in (each for each in facts.books.report if each.provider not in apart):
+        unmet[line.provider] -= 1
+        if is_read := unmet[line.provider] >= 0:
+            theirs += line.net_cents
+        if (not is_read or line.id in facts.references_in_suspense) and _is_foreknown(facts, line):
+            theirs += line.net_cents + line.fee_cents
+    for case in facts.open_cases:
+        provider = case.about_id.partition("/")[0]
+        if case.kind == "UNMATCHED_MONEY" and (
+            provider in apart or not facts.is_in_books(provider)
+        ):
+            theirs += case.amount_cents
+    if (ours := facts.account_cents.get("provider_balance", 0)) != theirs:
         detail = (
             f"The ledger has {dollars(ours)} at the provider, and the provider has"
-            f" {dollars(theirs)}, apart from suspense and what is not yet in a report."
+            f" {dollars(theirs)}, apart from what we have yet to be told."
         )
         yield violation(5, "PROVIDER_BALANCE_DIFFERS", "provider_balance", detail)
+
+
+def _is_foreknown(facts: Facts, line: Line) -> bool:
+    """Whether a webhook or a look-up has booked the line's amount. Fees come only by the report."""
+    if line.kind == "charge":
+        if line.status == "returned":
+            return facts.collections.get(line.payment_id, Collection()).state == Collection.REVERSED
+        return line.dispute_state == "opened" and line.payment_id in facts.disputes
+    states = ("SUCCEEDED", "RETURNED") if line.status == "succeeded" else ("RETURNED",)
+    return line.payment_id in facts.outgoing and facts.outgoing[line.payment_id].state in states
+
+
+def _presumed_cents(facts: Facts) -> int:
+    """Money out that we count as paid, with good cause, and that the provider does not."""
+    cents = 0
+    for each in facts.outgoing.values():
+        if each.state == "SUCCEEDED" and facts.is_in_books(each.provider):
+            entries = facts.sent.get(each.id, ())
+            collection = facts.collections.get(each.attempt_id)
+            if (
+                not any(entry.settled_at for entry in entries)
+                and facts.is_excused(each.id, entries[0].status if entries else "")
+                and (collection is None or collection.settles_to == "provider_balance")
+            ):
+                cents -= each.amount_cents
+    return cents
 
 
 def check_suspense(facts: Facts) -> Iterator[Violation]:

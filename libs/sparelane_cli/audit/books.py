@@ -1,7 +1,8 @@
 """The sandbox provider's own records."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
@@ -10,7 +11,7 @@ T = TypeVar("T")
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """A charge or a payout."""
+    """A charge, a payout or a refund."""
 
     # The provider's reference, which it may have given to another payment too.
     id: str
@@ -20,41 +21,72 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     amount_cents: int
     fee_cents: int
     rail: str
-    token: str
+    # None where the entry stands in for a provider whose books cannot be read.
+    token: str | None
     status: str
     created_at: datetime
     updated_at: datetime
     settled_at: datetime | None
+    # Of a refund.
+    charge_id: str = ""
 
     @property
     def is_refused(self) -> bool:
         return self.status in ("declined", "cancelled")
 
 
+class DisputeEntry(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    # The charge's.
+    payment_id: str
+    state: str
+    amount_cents: int
+
+
+class Line(msgspec.Struct, frozen=True, gc=False):
+    """A change to the balance at the provider."""
+
+    provider: str
+    kind: str
+    status: str
+    # The payment's reference.
+    id: str
+    payment_id: str
+    merchant_id: str
+    fee_cents: int
+    net_cents: int
+    dispute_state: str
+
+
 class Books(NamedTuple):
+    # The profiles that are behind the sandbox.
+    providers: Sequence[str] = ()
     # Oldest first.
-    charges: list[Entry]
-    payouts: list[Entry]
-    balance_cents: int
+    charges: Sequence[Entry] = ()
+    payouts: Sequence[Entry] = ()
+    refunds: Sequence[Entry] = ()
+    disputes: Sequence[DisputeEntry] = ()
+    report: Sequence[Line] = ()
 
 
-class _Entries(msgspec.Struct):
-    data: list[Entry]
-
-
-class _Balance(msgspec.Struct):
-    balance_cents: int
+class _Book(msgspec.Struct, Generic[T]):
+    data: list[T]
 
 
 async def read_books(sandbox_url: str) -> Books:
+    if not sandbox_url:
+        return Books()
     async with aiohttp.ClientSession(sandbox_url, raise_for_status=True) as http:
 
-        async def read(name: str, kind: type[T]) -> T:
+        async def read(name: str, kind: type[_Book[T]]) -> list[T]:
             async with http.get(f"/books/{name}") as response:
-                return msgspec.json.decode(await response.read(), type=kind)
+                return msgspec.json.decode(await response.read(), type=kind).data
 
         return Books(
-            charges=(await read("charges", _Entries)).data,
-            payouts=(await read("payouts", _Entries)).data,
-            balance_cents=(await read("balance", _Balance)).balance_cents,
+            providers=await read("providers", _Book[str]),
+            charges=await read("charges", _Book[Entry]),
+            payouts=await read("payouts", _Book[Entry]),
+            refunds=await read("refunds", _Book[Entry]),
+            disputes=await read("disputes", _Book[DisputeEntry]),
+            report=await read("report", _Book[Line]),
         )

@@ -1,6 +1,5 @@
 """All that the services and the provider said at one moment of rest."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,14 +8,16 @@ from typing import Final, TypeVar
 from zoneinfo import ZoneInfo
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
+from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate, MandateVersion
 from sparelane.bills.v1.bills_pb2 import Bill, BillChange
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.ledger.v1.ledger_pb2 import Allocation, Collection
 from sparelane.payments.v1.payments_pb2 import Evidence
-from sparelane.payouts.v1.payouts_pb2 import Payout
-from sparelane.reconciler.v1.reconciler_pb2 import Case
-from sparelane_cli.audit.books import Books, Entry
+from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
+from sparelane.reconciler.v1.reconciler_pb2 import Case, ReadLine
+from sparelane_cli.audit.books import Books, DisputeEntry, Entry
+from sparelane_cli.audit.payments import Outgoing, list_outgoing, stand_in
 
 T = TypeVar("T")
 
@@ -51,28 +52,77 @@ class Facts:
     payouts: Mapping[str, Payout]
     # By their attempt's id.
     collections: Mapping[str, Collection]
+    disputes: Mapping[str, Sequence[Dispute]]
+    refunds: Sequence[Refund]
     allocations: Sequence[Allocation]
     # The ledger's. Debits are positive.
     account_cents: Mapping[str, int]
     cases: Sequence[Case]
+    read_lines: Sequence[ReadLine]
     # By bill: the changes that issued its leases, in order.
     leases: Mapping[str, Sequence[BillChange]] = field(default_factory=dict)
     # These take a call each, so they are read only where they matter: the evidence on contested
-    # attempts, the history of updated mandates, and the time zones for monthly ceilings.
+    # payments, the history of updated mandates, and the time zones for monthly ceilings.
     versions: Mapping[str, Sequence[MandateVersion]] = field(default_factory=dict)
     evidence: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     zones: Mapping[str, ZoneInfo] = field(default_factory=dict)
 
+    def is_in_books(self, provider: str) -> bool:
+        """Any other profile's payments are only checked across the services."""
+        return provider in self.books.providers
+
+    @cached_property
+    def charges(self) -> Sequence[Entry]:
+        """Oldest first. Where there are no books to read, our own attempts stand in."""
+        booked = {charge.payment_id for charge in self.books.charges}
+        others = [
+            stand_in(each)
+            for each in self.attempts.values()
+            if each.HasField("submitted_at")
+            and not self.is_in_books(each.provider)
+            and each.id not in booked
+        ]
+        return sorted([*self.books.charges, *others], key=lambda charge: charge.created_at)
+
+    @cached_property
+    def outgoing(self) -> Mapping[str, Outgoing]:
+        return {each.id: each for each in list_outgoing(self.payouts.values(), self.refunds)}
+
+    @cached_property
+    def sent(self) -> Mapping[str, list[Entry]]:
+        """The provider's payouts and refunds, by our id."""
+        return grouped([*self.books.payouts, *self.books.refunds], lambda each: each.payment_id)
+
+    @cached_property
+    def their_disputes(self) -> Mapping[str, DisputeEntry]:
+        """By their attempt's id."""
+        return {each.payment_id: each for each in self.books.disputes}
+
+    def left_cents(self, charge: Entry) -> int:
+        """What the provider took and has not taken back. A dispute can make it negative."""
+        dispute = self.their_disputes.get(charge.payment_id)
+        if dispute and dispute.state != "won":
+            return charge.amount_cents - dispute.amount_cents
+        return charge.amount_cents if charge.status == "succeeded" else 0
+
+    def is_excused(self, payment_id: str, status: str) -> bool:
+        """Whether we may differ from a provider that shows that status.
+
+        An operator's recorded decision stands for as long as the provider gives no result.
+        """
+        decided = any(each.source == "operator" for each in self.evidence.get(payment_id, ()))
+        return payment_id in self.in_conflict or (decided and status in ("", "pending"))
+
     @cached_property
     def charges_by_bill(self) -> Mapping[str, list[Entry]]:
-        return grouped(self.books.charges, lambda charge: charge.bill_id)
+        return grouped(self.charges, lambda charge: charge.bill_id)
 
     @cached_property
     def charge_by_attempt(self) -> Mapping[str, Entry]:
         """An attempt accounts for one charge: the first that names it and its bill."""
         return {
             charge.payment_id: charge
-            for charge in reversed(self.books.charges)
+            for charge in reversed(self.charges)
             if (attempt := self.attempts.get(charge.payment_id))
             and attempt.bill_id == charge.bill_id
         }
@@ -120,7 +170,7 @@ class Facts:
         """The services disagree about these until the parked event is applied."""
         return {case.bill_id for case in self.open_cases if case.kind == "PARKED_EVENT"}
 
-    def references_under(self, *kinds: str) -> set[str]:
-        """Money that fits no payment has no id of ours, so its case quotes the provider's."""
-        details = (case.detail for case in self.open_cases if case.kind in kinds)
-        return {quoted for detail in details for quoted in re.findall(r" '([^']+)'", detail)}
+    @cached_property
+    def references_in_suspense(self) -> set[str]:
+        has_case = self.under("UNMATCHED_MONEY")
+        return {line.reference for line in self.read_lines if line.id in has_case}

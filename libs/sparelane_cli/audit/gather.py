@@ -7,6 +7,7 @@ from typing import Any, Final, TypeVar
 from zoneinfo import ZoneInfo
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt, ListAttemptsRequest
+from sparelane.attempts.v1.disputes_pb2 import ListDisputesRequest
 from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest, ListMandateVersionsRequest
 from sparelane.bills.v1.bills_pb2 import (
     BillChange,
@@ -18,8 +19,8 @@ from sparelane.core.v1.runtime_pb2 import AuditRequest, AuditResponse, Violation
 from sparelane.gateway.v1.gateway_pb2 import GetMerchantRequest, Merchant
 from sparelane.ledger.v1 import ledger_pb2 as ledger
 from sparelane.payments.v1.payments_pb2 import ListEvidenceRequest
-from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest
-from sparelane.reconciler.v1.reconciler_pb2 import ListCasesRequest
+from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest, ListRefundsRequest
+from sparelane.reconciler.v1.reconciler_pb2 import ListCasesRequest, ListReadLinesRequest
 from sparelane.runtime import contracts
 from sparelane.runtime.client import Client
 from sparelane_cli.audit.books import read_books
@@ -57,6 +58,9 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
         mandates = start(_list(client, ListMandatesRequest()))
         attempts = start(_list(client, ListAttemptsRequest()))
         payouts = start(_list(client, ListPayoutsRequest()))
+        refunds = start(_list(client, ListRefundsRequest()))
+        disputes = start(_list(client, ListDisputesRequest()))
+        read_lines = start(_list(client, ListReadLinesRequest()))
         collections = start(_list(client, ledger.ListCollectionsRequest()))
         allocations = start(_list(client, ledger.ListAllocationsRequest()))
         trial = start(client.call(ledger.GetTrialBalanceRequest(), ledger.TrialBalance))
@@ -68,6 +72,9 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
         attempts={each.id: each for each in attempts.result()},
         payouts={each.id: each for each in payouts.result()},
         collections={each.attempt_id: each for each in collections.result()},
+        disputes=grouped(disputes.result(), lambda each: each.attempt_id),
+        refunds=refunds.result(),
+        read_lines=read_lines.result(),
         allocations=allocations.result(),
         account_cents={each.name: each.balance_cents for each in trial.result().accounts},
         cases=cases.result(),
@@ -76,8 +83,9 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
 
 
 async def _add_details(client: Client, facts: Facts) -> Facts:
-    async def evidence(attempt_id: str) -> list[Any]:
-        return await _list(client, ListEvidenceRequest(payment_id=attempt_id), to="attempts")
+    async def evidence(payment_id: str) -> list[Any]:
+        owner = "attempts" if payment_id in facts.attempts else "payouts"
+        return await _list(client, ListEvidenceRequest(payment_id=payment_id), to=owner)
 
     async def zone(merchant_id: str) -> ZoneInfo:
         merchant = await client.call(GetMerchantRequest(merchant_id=merchant_id), Merchant)
@@ -109,7 +117,7 @@ async def _leases(client: Client, bill_ids: list[str]) -> dict[str, list[BillCha
 
 
 def _contested(facts: Facts) -> Iterable[str]:
-    """The attempts that we ended, now or once, otherwise than the provider's books show."""
+    """The payments that we ended, now or once, otherwise than the provider's books show."""
     for attempt_id, charge in facts.charge_by_attempt.items():
         state = facts.attempts[attempt_id].state
         if (
@@ -118,6 +126,11 @@ def _contested(facts: Facts) -> Iterable[str]:
             or (state == Attempt.SUCCEEDED and charge.status == "pending")
         ):
             yield attempt_id
+    for each in facts.outgoing.values():
+        statuses = [entry.status for entry in facts.sent.get(each.id, ())]
+        is_ended = each.state == "SUCCEEDED" or (each.state == "FAILED" and statuses)
+        if is_ended and statuses in ([], ["pending"]) and facts.is_in_books(each.provider):
+            yield each.id
 
 
 async def _list(client: Client, request: Any, to: str | None = None) -> list[Any]:

@@ -35,3 +35,4 @@ def build(service: Service) -> None:
     service.answer(pb.GetTimelineRequest, tracer.get_timeline)
     service.answer(pb.TraceRequest, tracer.trace)
     service.read(pb.ListCasesRequest, cases.list_cases)
+    service.read(pb.ListReadLinesRequest, report.list_lines)

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from sparelane.calendar import DAY, SYDNEY, at_hour
 from sparelane.core.v1.core_pb2 import Event
+from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.adapter import Report, Reporting
 from sparelane.provider.evidence import is_accounted_for
@@ -14,6 +15,7 @@ from sparelane.provider.relay import tell_owners
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.refusal import Refusal
 from sparelane.rows import replace
+from sparelane.runtime import reads
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
 from sparelane_reconciler.policy import REPORT_HOUR
@@ -80,6 +82,12 @@ async def store_pages(tx: Tx, pages: list[Page]) -> None:
         readers.append(ReportReader(provider=name, cursor=report.cursor, read_at=read_at))
     await LINES.insert(tx, lines)
     await READERS.update(tx, readers)
+
+
+async def list_lines(tx: Tx, request: pb.ListReadLinesRequest) -> pb.ListReadLinesResponse:
+    lines, cursor = await reads.page(tx, LINES, request)
+    data = [to_message(pb.ReadLine, line) for line in lines]
+    return pb.ListReadLinesResponse(data=data, next_cursor=cursor)
 
 
 def _take(tx: Tx, seen: Observation, verdict: str) -> ReportLine:

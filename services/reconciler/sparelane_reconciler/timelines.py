@@ -14,7 +14,13 @@ from sparelane.runtime.tables import any_of
 from sparelane_reconciler.store import CHAPTERS, Chapter
 
 # Requests between services, whose effects have events of their own.
-_UNTOLD: Final = ("case.raised", "case.cleared", "payment.", "collection.set_aside", "collection.taken_twice")
+_UNTOLD: Final = (
+    "case.raised",
+    "case.cleared",
+    "payment.",
+    "collection.set_aside",
+    "collection.taken_twice",
+)
 
 
 async def keep_events(service: str, tx: Tx, events: list[Event]) -> None:

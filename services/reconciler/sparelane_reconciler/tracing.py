@@ -5,10 +5,15 @@ from functools import partial
 from typing import Any, Final
 
 from sparelane.attempts.v1.attempts_pb2 import ListAttemptsRequest, ListAttemptsResponse
+from sparelane.attempts.v1.disputes_pb2 import ListDisputesRequest, ListDisputesResponse
 from sparelane.bills.v1.bills_pb2 import Bill, GetBillRequest, ListBillsRequest, ListBillsResponse
 from sparelane.ledger.v1.ledger_pb2 import ListAllocationsRequest, ListAllocationsResponse
-from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest, ListPayoutsResponse, ListRefundsRequest, ListRefundsResponse
-from sparelane.attempts.v1.disputes_pb2 import ListDisputesRequest, ListDisputesResponse
+from sparelane.payouts.v1.payouts_pb2 import (
+    ListPayoutsRequest,
+    ListPayoutsResponse,
+    ListRefundsRequest,
+    ListRefundsResponse,
+)
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.refusal import not_found
 from sparelane.runtime.client import Client
@@ -54,7 +59,9 @@ class Tracer:
             find(ListDisputesRequest, ListDisputesResponse, "id", "provider_reference"),
             find(ListPayoutsRequest, ListPayoutsResponse, "id", "provider_reference"),
         )
-        bill_ids = [bill.id for bill in bills] + [each.bill_id for each in attempts + refunds + disputes]
+        bill_ids = [bill.id for bill in bills] + [
+            each.bill_id for each in attempts + refunds + disputes
+        ]
         timelines = []
         for payout in payouts:
             timelines.append(await self._timeline(payout.id, set()))
