@@ -13,7 +13,7 @@ ONE_CHARGE = [("succeeded", 10_000)]
 HISTORY = {
     "bills": ["log", "bill_history"],
     "attempts": ["log", "evidence", "decisions"],
-    "ledger": ["log", "entries"],
+    "ledger": ["log", "postings", "entries"],
     "payouts": ["log", "evidence"],
     "reconciler": ["log", "timeline", "report_lines"],
     "notifier": ["notices", "notice_tries"],

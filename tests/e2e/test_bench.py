@@ -83,3 +83,17 @@ async def test_single_bills_are_timed_during_a_run():
     result = ended.json
     assert (result["bills"], result["violations"]) == (50, 0)
     assert 0 < result["median_seconds"] <= result["worst_seconds"]
+
+
+async def test_a_tiny_ledger_run_is_timed_beside_bare_sql():
+    sizes = "--seconds", "0.1", "--entries", "400", "--bills", "3"
+    ended = await sparelane("bench", "ledger", *sizes, "--json")
+
+    assert ended.status == 0, ended.stderr
+    result = ended.json
+    assert (result["transfers"] >= 1000, result["violations"]) == (True, 0)
+    ratio = result["per_second"] / result["baseline_per_second"]
+    assert result["ratio"] == pytest.approx(ratio, abs=0.01)
+    assert [each["entries"] for each in result["balances"]] == [4, 400]
+    assert [each["bills"] for each in result["payouts"]] == [1, 3]
+    assert all(each["ledger_peak_mb"] and each["gateway_peak_mb"] for each in result["payouts"])

@@ -29,7 +29,8 @@ async def test_a_service_serves_its_contract_from_the_tables_that_it_migrates(la
         await db.run_sync(stored.reflect)
 
     def shape(table):
-        return {c.name: (c.type.compile(db.dialect), c.nullable) for c in table.c}
+        types = {c: c.type.compile(db.dialect).removesuffix(' COLLATE "C"') for c in table.c}
+        return {c.name: (kind, c.nullable) for c, kind in types.items()}
 
     tables = tables_of(name)
     assert len(tables) > 3

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable
-from typing import Annotated, Any, Final, TypeGuard, cast
+from typing import Annotated, Any, Final, TypeGuard, TypeVar, cast
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -10,6 +10,8 @@ from google.protobuf.message import DecodeError
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Condition, R, Table
+
+T = TypeVar("T")
 
 DEFAULT_LIMIT: Final = 100
 _SERIAL: Final = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -32,6 +34,14 @@ def resume(request: Any) -> Any:
         raise _bad_cursor()
     earlier.limit = request.limit or earlier.limit
     return earlier
+
+
+def resumed_at(request: Any, kind: type[T]) -> T:
+    """For a list whose key has several parts, and was given to `cursor_after` as JSON."""
+    try:
+        return msgspec.json.decode(request.cursor, type=kind)
+    except msgspec.DecodeError:
+        raise _bad_cursor() from None
 
 
 def is_owned(row: R | None, merchant_id: str) -> TypeGuard[R]:

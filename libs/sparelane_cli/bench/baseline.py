@@ -1,9 +1,9 @@
-"""Runs the DBOS baseline in a scratch database on a stack's own PostgreSQL."""
+"""Runs a baseline in a scratch database on a stack's own PostgreSQL."""
 
 import os
 import sys
 from importlib.util import find_spec
-from typing import Final
+from typing import Final, TypeVar
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -12,6 +12,8 @@ import msgspec
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack.processes import Program, Supervisor
 from sparelane_cli.stack.stack import Stack
+
+T = TypeVar("T")
 
 BILLS_MAX: Final = 2000
 
@@ -32,10 +34,15 @@ def require_dbos() -> None:
 async def run_baseline(stack: Stack, bills: int) -> Baseline:
     # It has a worker for each core, and each needs a bill.
     bills = max(min(bills, BILLS_MAX), os.cpu_count() or 1)
+    return await run_module(stack, "dbos_lifecycle", bills, Baseline)
+
+
+async def run_module(stack: Stack, name: str, size: float, result: type[T]) -> T:
+    """Its last line of JSON is its result."""
     dsn = urlsplit(stack.ready.postgres)._replace(path="/baseline").geturl()
     program = Program(
         name="baseline",
-        command=[sys.executable, "-P", "-m", "sparelane_cli.bench.dbos_lifecycle", str(bills)],
+        command=[sys.executable, "-P", "-m", f"sparelane_cli.bench.{name}", str(size)],
         # On the command line, every user of the machine could read the password.
         env={**os.environ, "BASELINE_DSN": dsn},
     )
@@ -49,4 +56,4 @@ async def run_baseline(stack: Stack, bills: int) -> Baseline:
     finally:
         await connection.close()
     lines = (logs / "baseline.log").read_bytes().splitlines()
-    return msgspec.json.decode([line for line in lines if line.startswith(b"{")][-1], type=Baseline)
+    return msgspec.json.decode([line for line in lines if line.startswith(b"{")][-1], type=result)

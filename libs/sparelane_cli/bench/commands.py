@@ -65,3 +65,20 @@ def fairness(bills: Size = 100_000, as_json: AsJson = False) -> None:
     from sparelane_cli.bench.fairness import bench_fairness, describe
 
     _report(bench_fairness(bills), describe, as_json)
+
+
+@bench.command()
+def ledger(
+    seconds: Annotated[float, typer.Option(min=0.1, max=60, help="For each side.")] = 5,
+    entries: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Also time a balance at N/100 and N entries.")
+    ] = 0,
+    bills: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Also pay out N/100 and N bills, with memory.")
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Time postings through gRPC from one hot account, against bare SQL."""
+    from sparelane_cli.bench.ledger import bench_ledger, describe
+
+    _report(bench_ledger(seconds, entries, bills), describe, as_json)

@@ -32,16 +32,16 @@ def describe(result: Result) -> str:
         f"Ratio      {result.ratio:9.2f}",
         f"Webhooks   {result.webhooks:9,}",
     ]
-    return _with_costs(lines, result)
+    return with_costs(lines, result.violations, result.processes)
 
 
 def describe_webhooks(result: WebhooksResult) -> str:
     timing = f"{result.ms_per_delivery:9.3f} ms each  ({result.rows:,} in {result.seconds} s)"
-    return _with_costs([f"Webhooks   {timing}"], result)
+    return with_costs([f"Webhooks   {timing}"], result.violations, result.processes)
 
 
-def _with_costs(figures: list[str], result: Result | WebhooksResult) -> str:
-    lines = [*figures, f"Violations {result.violations:9}", "", "Process      Peak MB  CPU seconds"]
-    for name, usage in sorted(result.processes.items()):
+def with_costs(figures: list[str], violations: int, processes: dict[str, Usage]) -> str:
+    lines = [*figures, f"Violations {violations:9}", "", "Process      Peak MB  CPU seconds"]
+    for name, usage in sorted(processes.items()):
         lines.append(f"{name:11}{usage.peak_memory_mb:9}{usage.cpu_seconds:13.2f}")
     return "\n".join(lines)

@@ -8,8 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import TextIO
 
+from sparelane.formulas import guard
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.formulas import guard
 from sparelane_cli.files.table import REJECT_COLUMNS, Rejected, Table
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, TypeVar
 
+from sparelane.formulas import is_guarded, unguard
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.formulas import is_guarded, unguard
 from sparelane_cli.files.header import Columns, find_header, shown
 from sparelane_cli.files.sheets import DateCell
 

@@ -21,6 +21,7 @@ from sparelane.runtime.rpc import Unary
 from sparelane.runtime.service import Service
 from sparelane_gateway import audit_log, keys, merchants, openapi, pages, problems, rest, settings
 from sparelane_gateway.clock import ClockKeeper
+from sparelane_gateway.csv_route import with_csv
 from sparelane_gateway.webhooks import Webhooks
 
 
@@ -71,7 +72,9 @@ def _app(service: Service) -> Starlette:
             webhooks = Webhooks(adapter, service.client)
             app.add_route(webhooks.path, webhooks.serve, ["POST"])
     # /v1/customers/batch must be tried before /v1/customers/{id}.
-    routes = sorted(rest.routes(service), key=lambda route: len(route.path_fields))
+    routes = sorted(
+        with_csv(service, rest.routes(service)), key=lambda route: len(route.path_fields)
+    )
     for route in routes:
         app.add_route(route.path, route.serve, [route.method])
     app.add_route("/pay/{token}", partial(pages.serve, service.client), ["GET", "POST"])

@@ -21,7 +21,8 @@ _IDEMPOTENCY_KEY: Final = {
 def describe(routes: Sequence[Route]) -> dict[str, Any]:
     adapters: dict[Any, TypeAdapter[Any]] = {"problem": TypeAdapter(problems.Problem)}
     for route in routes:
-        adapters[route, "answer"] = TypeAdapter(shapes.answer_shape(route.rpc.response.DESCRIPTOR))
+        answer = shapes.answer_shape(route.rpc.response.DESCRIPTOR)
+        adapters[route, "answer"] = TypeAdapter(str if route.media_type == "text/csv" else answer)
         if route.method == "POST":
             adapters[route, "body"] = route.input
     found, definitions = TypeAdapter.json_schemas(
@@ -55,7 +56,7 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
         "tags": [method.containing_service.name],
         "parameters": parameters,
         "responses": {
-            "200": _content("Done.", "application/json", schemas[route, "answer"]),
+            "200": _content("Done.", route.media_type, schemas[route, "answer"]),
             "default": _content("Refused.", problems.MEDIA_TYPE, schemas["problem"]),
         },
     }

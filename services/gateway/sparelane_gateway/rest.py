@@ -6,6 +6,7 @@ from typing import Any, Final
 
 import msgspec
 from google.api import annotations_pb2
+from google.protobuf.message import Message
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 from starlette.requests import Request
@@ -30,6 +31,8 @@ _SANDBOX_TIMEOUT_SECONDS: Final = 3600.0
 class Route:
     """Translates, and forwards the caller's own key: the service decides what that may do."""
 
+    media_type = "application/json"
+
     def __init__(self, service: Service, rpc: Rpc, method: str, path: str) -> None:
         self.rpc = rpc
         self.method = method
@@ -47,19 +50,25 @@ class Route:
         with telemetry.serving(f"{self.method} {self.path}", request.headers):
             key = bearer_key(request.headers.get("authorization", ""))
             await self._service.authenticator.admit(key, self.rpc.roles, self.rpc.scope)
-            fields, bad_rows = await self._read(request)
-            answer = await self._service.client.call(
-                self.rpc.request(**fields, **request.path_params),
-                self.rpc.response,
-                to=self.rpc.owner,
-                key=key,
-                timeout_seconds=self._timeout,
-                wait_for_ready=True,
-            )
+            return await self.respond(request, key)
+
+    async def _call(self, request: Message, key: str) -> Message:
+        return await self._service.client.call(
+            request,
+            self.rpc.response,
+            to=self.rpc.owner,
+            key=key,
+            timeout_seconds=self._timeout,
+            wait_for_ready=True,
+        )
+
+    async def respond(self, request: Request, key: str) -> Response:
+        fields, bad_rows = await self._read(request)
+        answer = await self._call(self.rpc.request(**fields, **request.path_params), key)
         content = self._write(answer)
         for index, refusal in bad_rows.items():
             content["results"][index] = {"error": problem_of(refusal) | {"row": index + 1}}
-        return Response(msgspec.json.encode(content), media_type="application/json")
+        return Response(msgspec.json.encode(content), media_type=self.media_type)
 
     async def _read(self, request: Request) -> tuple[dict[str, Any], dict[int, Refusal]]:
         bad_rows: dict[int, Refusal] = {}

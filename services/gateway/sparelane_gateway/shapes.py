@@ -73,6 +73,8 @@ def request_shape(message: Any, leave_out: Collection[str] = ()) -> Any:
     """Refuses unknown fields, so that a misspelt one is not silently ignored."""
     # A merchant's key supplies `merchant_id`.
     required, fields = required_fields(GetMessageClass(message)) - {"merchant_id"}, {}
+    if "cursor" in message.fields_by_name and "cursor" not in leave_out:
+        required = set()  # A cursor stands for the filters. The service still checks them.
     for field in message.fields:
         if field.name in (*leave_out, *_NEVER_IN_JSON):
             continue

@@ -4,8 +4,10 @@ A position says where one piece of money is. Debits are positive, and it sums to
 """
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Final, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Final, Literal, NamedTuple, get_args
+
+from sparelane.refusal import Refusal
 
 Account = Literal[
     # Taken from payers, and not yet settled by the provider.
@@ -25,8 +27,15 @@ Account = Literal[
     "provider_fees",
     # At the provider, and matched to no payment.
     "suspense",
+    # The platform's own money, which stands behind merchants' debts.
+    "platform_funding",
+    # Debts that the platform has given up on, and its gifts to merchants.
+    "write_off",
 ]
+ACCOUNTS: Final[tuple[Account, ...]] = get_args(Account)
 Position = Counter[Account]
+# A merchant, or "" for the platform; an account in its books; and the cents debited to that.
+Leg = tuple[str, Account, int]
 
 # By a payment's `settles_to`.
 CASH: Final[Mapping[str, Account]] = {
@@ -47,6 +56,28 @@ class Posting(NamedTuple):
     legs: dict[Account, int]
     # Who decided on it and why, if a person did.
     reason: str = ""
+    posted_by: str = ""
+    # Those that name their own merchant. An account comes once in a posting.
+    other_legs: Sequence[Leg] = ()
+    # Of what a caller asked for under an id of its own.
+    digest: bytes = b""
+
+    def all_legs(self) -> Sequence[Leg]:
+        if not self.legs:
+            return self.other_legs
+        own = ((self.merchant_id, account, cents) for account, cents in self.legs.items() if cents)
+        return [*own, *self.other_legs]
+
+
+def unknown_account(name: str) -> Refusal:
+    detail = f"account: {name[:60]!r} is not one of {', '.join(ACCOUNTS)}."
+    return Refusal("INVALID_ARGUMENT", "UNKNOWN_ACCOUNT", detail)
+
+
+def unfunded_cents(books: Position) -> int:
+    """One merchant's part in the shortfall. Writing a debt off brings no money in."""
+    debt = max(books["merchant_available"] + books["merchant_reserve"], 0)
+    return debt + books["write_off"] + books["platform_funding"]
 
 
 def legs_between(before: Position, after: Position) -> dict[Account, int]:

@@ -20,8 +20,35 @@ _SUMS: Final = (
     (
         "BALANCE_DIFFERS",
         "The kept balance is {} off its entries.",
-        """SELECT merchant_id || '/' || account, balance_cents FROM balances
-        UNION ALL SELECT merchant_id || '/' || account, -amount_cents FROM entries""",
+        """SELECT coalesce(merchant_id || '/' || account, account_id::text),
+            coalesce(balance_cents, 0) - coalesce(cents, 0)
+        FROM balances FULL JOIN (
+            SELECT account_id, sum(amount_cents) AS cents FROM entries GROUP BY account_id
+        ) sums ON account_id = id""",
+    ),
+    (
+        "RUNNING_BALANCE_DIFFERS",
+        "The posting's running balances are {} off the entries before them.",
+        """SELECT * FROM (
+            SELECT posting_id, abs(balance_cents - amount_cents - lag(balance_cents, 1, 0::bigint)
+                OVER (PARTITION BY account_id ORDER BY posted_at, number)) AS cents
+            FROM entries
+        ) steps WHERE cents != 0""",
+    ),
+    (
+        "POSTING_MISSING",
+        "Entries of {} name a posting that is not on record.",
+        """SELECT posting_id, abs(amount_cents) FROM entries
+        WHERE NOT EXISTS (SELECT FROM postings WHERE id = posting_id)""",
+    ),
+    (
+        "SHORTFALL_DIFFERS",
+        "The kept shortfall is {} off the debts, write-offs and funding.",
+        """SELECT 'platform_funding', -cents FROM shortfall
+        UNION ALL SELECT 'platform_funding', balance_cents FROM balances
+        WHERE account IN ('write_off', 'platform_funding')
+        UNION ALL SELECT 'platform_funding', greatest(sum(balance_cents), 0) FROM balances
+        WHERE account IN ('merchant_available', 'merchant_reserve') GROUP BY merchant_id""",
     ),
     (
         "AVAILABLE_NOT_ALLOCATED",
@@ -43,7 +70,8 @@ _SUMS: Final = (
 async def check_books(tx: Tx) -> list[Violation]:
     violations = await check_guards(_GUARDS, tx)
     # Unlike every other statement here, these read whole tables.
-    await tx.db.exec_driver_sql("SET LOCAL enable_seqscan = on")
+    for plan in "seqscan", "hashjoin":
+        await tx.db.exec_driver_sql(f"SET LOCAL enable_{plan} = on")
     for code, detail, amounts in _SUMS:
         rows = await tx.db.exec_driver_sql(
             f"SELECT id, sum(cents) AS cents FROM ({amounts}) amounts(id, cents)"

@@ -2,14 +2,26 @@ from functools import partial
 
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.runtime.consumer import Handlers
-from sparelane.runtime.merchants import SETTINGS_CHANGED
+from sparelane.runtime.merchants import SETTINGS_CHANGED, follow_gateway
 from sparelane.runtime.service import Service
-from sparelane_ledger import audit, money_in, money_out, report_lines, terms, views
-from sparelane_ledger.store import COLLECTIONS, ENTRIES
+from sparelane_ledger import (
+    audit,
+    daybook,
+    manual,
+    money_in,
+    money_out,
+    report_lines,
+    statement,
+    terms,
+    views,
+)
+from sparelane_ledger.entries import ENTRIES, POSTINGS
+from sparelane_ledger.roster import Roster
+from sparelane_ledger.store import COLLECTIONS
 
 
 def build(service: Service) -> None:
-    service.history += [ENTRIES, terms.TERMS]
+    service.history += [POSTINGS, ENTRIES, terms.TERMS]
     service.audits.append(audit.check_books)
 
     fees: Handlers = {("fee.charged",): report_lines.book_fees}
@@ -25,6 +37,27 @@ def build(service: Service) -> None:
     service.answer(pb.ReserveRequest, reserve)
 
     service.read(pb.GetBalanceRequest, views.get_balance)
-    service.read(pb.GetTrialBalanceRequest, views.get_trial_balance)
     service.read(pb.ListCollectionsRequest, views.list_collections)
     service.read(pb.ListAllocationsRequest, views.list_allocations)
+    _serve_books(service)
+
+
+def _serve_books(service: Service) -> None:
+    roster = Roster(service.database, follow_gateway(service))
+    draft = partial(manual.draft, roster)
+    batch = pb.BatchCreatePostingsRequest
+    service.write(pb.CreatePostingRequest, manual.book, batch=batch, prepare=draft)
+    service.write(pb.RecordTopUpRequest, manual.book, prepare=draft)
+    service.write(pb.RecordFundingRequest, manual.book, prepare=draft)
+
+    service.read(pb.GetTrialBalanceRequest, views.get_trial_balance)
+    service.read(pb.ListAccountsRequest, views.list_accounts)
+    service.read(pb.ListEntriesRequest, views.list_entries)
+    remittance = partial(views.get_remittance, service.database, service.client)
+    service.answer(pb.GetRemittanceRequest, remittance)
+    service.answer(
+        pb.GetMerchantStatementRequest, partial(statement.serve, service.database, roster)
+    )
+    service.read(pb.GetJournalRequest, daybook.get_journal)
+    service.read(pb.ListJournalAccountsRequest, daybook.list_accounts)
+    service.write(pb.SetJournalAccountRequest, daybook.set_accounts)

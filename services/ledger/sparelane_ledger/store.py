@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection as Many
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Final
 
 import sqlalchemy as sa
@@ -11,26 +10,10 @@ import sqlalchemy as sa
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of, constant
-from sparelane_ledger.accounts import Account, Position
+from sparelane_ledger.accounts import Position
 from sparelane_ledger.collection import Collection
+from sparelane_ledger.entries import BALANCES
 from sparelane_ledger.reservation import Reservation
-
-
-class Entry(Row):
-    posting_id: str
-    account: Account
-    merchant_id: str
-    amount_cents: int
-    currency: str
-    posted_at: datetime
-
-
-class Balance(Row):
-    """Every account is kept by merchant, so that no row is written by all of them."""
-
-    merchant_id: str
-    account: Account
-    balance_cents: int
 
 
 class Allocation(Row):
@@ -56,14 +39,7 @@ class Allocation(Row):
 
 COLLECTIONS: Final = Table("collections", Collection)
 RESERVATIONS: Final = Table("reservations", Reservation)
-ENTRIES: Final = Table("entries", Entry, key=["posting_id", "account"])
-BALANCES: Final = Table("balances", Balance, key=["merchant_id", "account"])
 ALLOCATIONS: Final = Table("allocations", Allocation, serial=True)
-
-
-async def add_to_balances(tx: Tx, changes: Many[Balance]) -> None:
-    add = "balance_cents = balances.balance_cents + excluded.balance_cents"
-    await BALANCES.insert(tx, changes, on_conflict=f"(merchant_id, account) DO UPDATE SET {add}")
 
 
 async def read_balances(tx: Tx, merchant_ids: Iterable[str]) -> defaultdict[str, Position]:
@@ -73,13 +49,12 @@ async def read_balances(tx: Tx, merchant_ids: Iterable[str]) -> defaultdict[str,
     return balances
 
 
-async def sum_accounts(tx: Tx, merchant_id: str) -> dict[str, int]:
-    c = BALANCES.c
-    query = (
-        sa.select(c.account, sa.func.sum(c.balance_cents)).group_by(c.account).order_by(c.account)
+async def external_ids(tx: Tx, bill_ids: Iterable[str]) -> dict[str, str]:
+    c = COLLECTIONS.c
+    rows = await tx.db.execute(
+        sa.select(c.bill_id, c.external_id).where(any_of(c.bill_id, bill_ids))
     )
-    rows = await tx.db.execute(query.where(c.merchant_id == merchant_id) if merchant_id else query)
-    return {account: int(cents) for account, cents in rows}
+    return {row.bill_id: row.external_id for row in rows}
 
 
 async def unpaid_fees(tx: Tx, collections: Iterable[Collection]) -> dict[str, int]:

@@ -127,6 +127,8 @@ async def request_about(owner, rpc, **more):
         "GetBalance": {},
         "ListCollections": of_paid,
         "ListAllocations": {"payout_id": owner.payout["id"]},
+        "GetRemittance": {"payout_id": owner.payout["id"]},
+        "GetMerchantStatement": {"from_date": "2027-01-01", "to_date": world.day(0)},
         "GetPayout": {"id": owner.payout["id"]},
         "ListPayouts": {"id": owner.payout["id"]},
         **{each: {"id": owner.payout["id"]} for each in ["ApprovePayout", "CancelPayout"]},

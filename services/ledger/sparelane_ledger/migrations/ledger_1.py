@@ -1,4 +1,4 @@
-"""Collections, entries, balances, reservations and allocations."""
+"""Collections, postings, entries, balances, reservations and allocations."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -55,20 +55,34 @@ def upgrade() -> None:
     );
     CALL append_only('terms');
 
-    CREATE TABLE entries (
-        posting_id text NOT NULL,
-        account text NOT NULL,
-        merchant_id text NOT NULL,
-        amount_cents bigint NOT NULL CHECK (amount_cents != 0),
+    CREATE TABLE postings (
+        id text COLLATE "C" PRIMARY KEY,
+        kind text NOT NULL,
+        subject_id text NOT NULL,
         currency text NOT NULL,
+        reason text NOT NULL,
+        posted_by text NOT NULL,
+        digest bytea NOT NULL,
+        posted_at timestamptz NOT NULL
+    );
+    CALL append_only('postings');
+
+    -- One index serves lists, statements and balances at any time. Foreign keys would cost more
+    -- than the insert itself, so the audit checks the references.
+    CREATE TABLE entries (
+        account_id bigint NOT NULL,
         posted_at timestamptz NOT NULL,
-        PRIMARY KEY (posting_id, account)
+        number bigint NOT NULL,
+        amount_cents bigint NOT NULL CHECK (amount_cents != 0),
+        balance_cents bigint NOT NULL,
+        posting_id text COLLATE "C" NOT NULL,
+        PRIMARY KEY (account_id, posted_at, number)
     );
     CALL append_only('entries');
 
     CREATE FUNCTION refuse_imbalance() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN
-        IF EXISTS (SELECT FROM added GROUP BY posting_id, currency HAVING sum(amount_cents) != 0)
+        IF EXISTS (SELECT FROM added GROUP BY posting_id, posted_at HAVING sum(amount_cents) != 0)
         THEN
             RAISE check_violation USING MESSAGE = 'the entries of a posting must sum to zero';
         END IF;
@@ -78,11 +92,27 @@ def upgrade() -> None:
         EXECUTE FUNCTION refuse_imbalance();
 
     CREATE TABLE balances (
-        merchant_id text NOT NULL,
-        account text NOT NULL,
-        balance_cents bigint NOT NULL,
-        PRIMARY KEY (merchant_id, account)
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        merchant_id text COLLATE "C" NOT NULL,
+        account text COLLATE "C" NOT NULL,
+        balance_cents bigint NOT NULL DEFAULT 0,
+        posted_at timestamptz NOT NULL DEFAULT 'epoch',
+        number bigint NOT NULL DEFAULT 0,
+        UNIQUE (merchant_id, account)
     ) WITH (fillfactor = 50);
+
+    -- Merchants' debts and write-offs, less the platform's funding.
+    CREATE TABLE shortfall (
+        cents numeric NOT NULL,
+        only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row)
+    );
+    INSERT INTO shortfall VALUES (0);
+
+    CREATE TABLE journal_accounts (
+        account text PRIMARY KEY,
+        code text NOT NULL,
+        tax_rate text NOT NULL
+    );
 
     CREATE TABLE reservations (
         id text PRIMARY KEY,
