@@ -17,7 +17,6 @@ PATH: Final = "/authenticate"
 
 _HEADERS: Final = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; form-action 'self'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
 }
 _PAGE: Final = """<!doctype html>
@@ -41,16 +40,16 @@ def routes(database: Database, provider: Provider) -> list[Route]:
         its = store.has_page(address(request))
         found = await database.transact(lambda tx: store.PAYMENTS.select(tx, its))
         if found and found[0].awaits_payer:
-            return _page(_ASK.format(dollars(found[0].amount_cents)))
-        return _page(_GONE, 404)
+            return page(_ASK.format(dollars(found[0].amount_cents)))
+        return page(_GONE, 404)
 
     async def approve(request: Request) -> Response:
         if await database.transact(partial(provider.approve, address(request))):
             return RedirectResponse("done", 303, _HEADERS)
-        return _page(_GONE, 404)
+        return page(_GONE, 404)
 
     async def done(request: Request) -> Response:
-        return _page(_DONE)
+        return page(_DONE)
 
     return [
         Route(f"{PATH}/done", done),
@@ -59,5 +58,6 @@ def routes(database: Database, provider: Provider) -> list[Route]:
     ]
 
 
-def _page(body: str, status: int = 200) -> Response:
-    return HTMLResponse(_PAGE.format(body), status, _HEADERS)
+def page(body: str, status: int = 200, form_action: str = "'self'") -> Response:
+    policy = f"default-src 'none'; form-action {form_action}; frame-ancestors 'none'"
+    return HTMLResponse(_PAGE.format(body), status, _HEADERS | {"Content-Security-Policy": policy})

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from functools import partial
 
 import msgspec
@@ -17,7 +18,7 @@ class Panel:
         self._database = database
         self._changing = asyncio.Lock()
         self._second = 0
-        self._calls = 0
+        self._calls: Counter[str] = Counter()
 
     async def load(self) -> None:
         self.controls = await self._database.transact(store.load_controls)
@@ -28,11 +29,11 @@ class Panel:
             await self._database.transact(partial(store.save_controls, controls=controls))
             self.controls = controls
 
-    def admit_call(self) -> bool:
+    def admit_call(self, endpoint: str = "") -> bool:
         """Counts a call against the rate limit of the current real second."""
         if not (limit := self.controls.rate_limit_per_second):
             return True
         if (second := int(time.monotonic())) != self._second:
-            self._second, self._calls = second, 0
-        self._calls += 1
-        return self._calls <= limit
+            self._second, self._calls = second, Counter()
+        self._calls[endpoint] += 1
+        return self._calls[endpoint] <= limit

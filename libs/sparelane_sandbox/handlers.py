@@ -58,14 +58,18 @@ class Provider:
         action: Order | Literal["look_up", "cancel"],
         *,
         wire: str = OWN_WIRE,
+        given_id: str = "",
     ) -> Answer:
-        """Whatever the call did is committed before it is answered."""
+        """Whatever the call did is committed before it is answered.
+
+        `given_id` is for a wire that names a payment before it is made.
+        """
         reference = await self._borrow_reference(action, wire) if kind == "charge" else ""
         present = isinstance(action, Order) and action.payer_present
         page = f"{self.pages_url}/{secrets.token_urlsafe(24)}" if present else ""
         new_id = self._wires[wire].new_id
         dispute_id = new_id("dispute") if kind == "charge" and _is_disputed(action) else ""
-        call = Call(kind, key, action, new_id(kind), reference, page, dispute_id, wire)
+        call = Call(kind, key, action, given_id or new_id(kind), reference, page, dispute_id, wire)
         outcome, change = await self._calls.submit(call)
         if outcome != "found" or change is None:
             return Answer(outcome, None)

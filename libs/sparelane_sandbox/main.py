@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from sparelane.runtime.http import serve_http
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment, Key
-from sparelane_sandbox import api, authenticate, back_office, http, store, webhooks
+from sparelane_sandbox import api, authenticate, back_office, http, store, stripe, webhooks
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.handlers import Provider
 from sparelane_sandbox.records import OWN_WIRE
@@ -35,6 +35,7 @@ def build(service: Service) -> None:
     panel = Panel(service.database)
     wires: dict[str, Wire] = {
         OWN_WIRE: api.OwnWire(settings.webhook_secret.get_secret_value()),
+        stripe.NAME: stripe.StripeWire(settings.webhook_secret.get_secret_value()),
     }
     pages_url = settings.provider_url.rstrip("/") + authenticate.PATH
     provider = Provider(service, panel, wires, pages_url)
@@ -48,6 +49,7 @@ def build(service: Service) -> None:
     app = Starlette(
         routes=[
             *api.routes(service.database, provider, panel, key),
+            *stripe.routes(service.database, provider, panel, key, settings.provider_url),
             *authenticate.routes(service.database, provider),
             *back_office.routes(service.database, panel, wires, key),
         ],

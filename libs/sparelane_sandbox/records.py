@@ -9,7 +9,9 @@ from sparelane.rows import Row
 
 Kind = Literal["charge", "payout", "refund"]
 Status = Literal["pending", "succeeded", "declined", "cancelled", "returned", "lost", "fenced"]
-LineStatus = Literal["succeeded", "returned", "disputed", "fee"]
+# The last two move a payout's money to and from a connected account. Their net is nothing: the
+# books count that money as the platform's until it reaches the merchant's bank.
+LineStatus = Literal["succeeded", "returned", "disputed", "fee", "transferred", "taken_back"]
 DisputeState = Literal["opened", "under_review", "won", "lost"]
 Verdict = Literal["win", "lose"]
 Trouble = Literal["ok", "fail", "return", "drop_answer", "unknown_forever"]
@@ -186,3 +188,6 @@ class Controls(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     refunds: Literal[Trouble, "unknown_reference"] = "ok"
     payout_fee_cents: Annotated[int, Meta(ge=0, le=100_000)] = 0
     return_fee_cents: Annotated[int, Meta(ge=0, le=100_000)] = 0
+    # Stripe's wire answers 500 to a POST whose path ends so, before or after doing the work.
+    stripe_500_before: Text = ""
+    stripe_500_after: Text = ""

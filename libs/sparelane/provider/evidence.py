@@ -16,6 +16,7 @@ Said = Literal[
     "revivable",  # Declined, but the provider could still complete it.
     "cancelled",  # For good: the key can no longer move money.
     "returned",
+    "bounced",  # In a report: its money is back, whether or not it had succeeded.
     "disputed",  # It succeeded, and this is news of a dispute about it.
     "fee",  # The provider has charged or credited a fee for it.
     "prepared",  # It has a reference, and can now be sent.
@@ -71,7 +72,9 @@ def _late(*path: Status) -> Rule:
 
 # A later row overrides an earlier one. An absent pair is stale.
 RULES: Final[Mapping[tuple[Status, str], Rule]] = {
-    **_rules(get_args(Status), fee=_NOTED),
+    **_rules(get_args(Status), fee=_NOTED, bounced=_DUPLICATE),
+    **_rules(LIVE, bounced=Rule("verify")),
+    **_rules(["SUCCEEDED"], bounced=Rule("apply", ("RETURNED",))),
     **_rules(
         LIVE,
         pending=Rule("apply", ("PENDING",)),
@@ -235,6 +238,8 @@ def is_accounted_for(line: Observation, verdict: str) -> bool:
     # A return may be known already from its webhook. A settlement can be news only once.
     if line.state == "succeeded":
         return verdict == "apply"
+    if line.state == "bounced":
+        return verdict in ("apply", "duplicate", "verify")
     return line.state in ("returned", "disputed", "fee") and verdict in (
         "apply",
         "noted",

@@ -15,7 +15,10 @@ from sparelane.runtime.settings import Environment
 
 # Each module has `Options`, a subclass of Profile, and `connect(name, options, service)`. Only
 # those in use are imported, as a provider's SDK is slow to load.
-_MODULES: Final = {"sandbox": "sparelane.provider.sandbox"}
+_MODULES: Final = {
+    "sandbox": "sparelane.provider.sandbox",
+    "stripe": "sparelane.provider.stripe",
+}
 Use = Literal["card", "becs", "payto", "payout"]
 
 

@@ -21,9 +21,22 @@ def sandbox_profile(url: str) -> dict[str, Any]:
     }
 
 
+def stripe_profile(url: str) -> dict[str, Any]:
+    return {
+        "provider": "stripe",
+        "url": f"{url}/stripe",
+        "api_key": "env:SPARELANE_STRIPE_KEY",
+        "webhook_secrets": ["env:SPARELANE_WEBHOOK_SECRET", "env:SPARELANE_STRIPE_CONNECT_SECRET"],
+        "return_url": f"{url}/authenticate/done",
+        # The sandbox has no limit unless one is set.
+        "calls_per_second": 50_000,
+    }
+
+
 # For each `--provider`: the profile of that name, given the sandbox's URL.
 PROFILES: Final[Mapping[str, Callable[[str], dict[str, Any]]]] = {
     "sandbox": sandbox_profile,
+    "stripe": stripe_profile,
 }
 
 

@@ -53,6 +53,9 @@ class Services:
             "SPARELANE_PROVIDER_URL": self.url("sandbox"),
             "SPARELANE_PROVIDER_KEY": keys.provider,
             "SPARELANE_WEBHOOK_SECRET": keys.webhook,
+            # As the sandbox derives them for Stripe's wire.
+            "SPARELANE_STRIPE_KEY": f"sk_test_{keys.provider}",
+            "SPARELANE_STRIPE_CONNECT_SECRET": f"{keys.webhook}_connect",
             "SPARELANE_PROVIDERS": json.dumps(make_profiles(providers, self.url("sandbox"))),
             "SPARELANE_SMTP_URL": smtp_url,
             "SPARELANE_MAIL_FROM": "notices@sparelane.invalid",
