@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparelane_cli.files.amounts import AMOUNT_CENTS_MAX, parse_dollars
-from sparelane_cli.files.dates import parse_date
+from sparelane.files.amounts import AMOUNT_CENTS_MAX, parse_dollars
+from sparelane.files.dates import parse_date
 from sparelane_cli.files.references import parse_reference
 
 

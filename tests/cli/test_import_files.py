@@ -11,11 +11,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from sparelane.files.dates import parse_time
 from sparelane.formulas import guard, unguard
 from sparelane_cli.errors import Failure
 from sparelane_cli.files.bills import bill_form
 from sparelane_cli.files.customers import CUSTOMER_FORM
-from sparelane_cli.files.dates import parse_time
 from sparelane_cli.files.mandates import mandate_form
 from sparelane_cli.files.payments import PAYMENT_FORM
 from sparelane_cli.files.records import Record, Skipped, read_lines

@@ -4,8 +4,8 @@ import re
 from datetime import date
 from functools import partial
 
-from sparelane_cli.files.amounts import check_currency, parse_dollars, parse_signed_dollars
-from sparelane_cli.files.dates import parse_date
+from sparelane.files.amounts import check_currency, parse_dollars, parse_signed_dollars
+from sparelane.files.dates import parse_date
 from sparelane_cli.files.header import Columns, shown
 from sparelane_cli.files.records import Body, Form, Record, Skipped, given
 from sparelane_cli.files.references import parse_reference, parse_text

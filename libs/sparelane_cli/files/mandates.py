@@ -5,8 +5,8 @@ import re
 from datetime import tzinfo
 from functools import partial
 
-from sparelane_cli.files.amounts import check_currency, parse_dollars
-from sparelane_cli.files.dates import parse_time
+from sparelane.files.amounts import check_currency, parse_dollars
+from sparelane.files.dates import parse_time
 from sparelane_cli.files.header import Columns
 from sparelane_cli.files.records import Body, Form, given
 from sparelane_cli.files.references import parse_reference, parse_text

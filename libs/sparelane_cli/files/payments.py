@@ -1,6 +1,6 @@
 """A file of payments that reached the merchant by another road, such as BPAY or cash."""
 
-from sparelane_cli.files.amounts import check_currency, parse_dollars
+from sparelane.files.amounts import check_currency, parse_dollars
 from sparelane_cli.files.header import Columns
 from sparelane_cli.files.records import Body, Form
 from sparelane_cli.files.references import parse_reference

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from python_calamine import (
@@ -19,12 +19,12 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from sparelane.files.rows import SEPARATORS, OpenQuoteError, split_cells, split_rows
 from sparelane_cli.errors import Failure
 
 # A workbook is held in memory whole, so the limit counts its unpacked size.
 SIZE_MB_MAX = 200
 HEADER_ROW_MAX = 100
-SEPARATORS = ",;\t|"
 
 Line = tuple[int, list[str]]
 
@@ -53,7 +53,7 @@ def read_sheets(path: Path, rank: Callable[[list[str]], tuple[int, int]]) -> lis
         top = list(islice(_read_text(path), HEADER_ROW_MAX))
         separator = max(
             SEPARATORS,
-            key=lambda each: max(map(rank, _split(iter(top), each)), default=(0, 0)),
+            key=lambda each: max(map(rank, split_cells(iter(top), each)), default=(0, 0)),
         )
         return [Sheet(path.name, partial(_csv_lines, path, separator), separator)]
 
@@ -69,6 +69,8 @@ def _explained(path: Path) -> Iterator[None]:
             f"{path} is not UTF-8 text. Open it in your spreadsheet and save it as "
             '"CSV UTF-8", or as .xlsx without a password.'
         ) from error
+    except OpenQuoteError as error:
+        raise Failure(f"{path}, row {error.line_number}: {error}") from error
     except (CalamineError, zipfile.BadZipFile, csv.Error) as error:
         raise Failure(
             f"{path} is damaged, or is neither CSV nor xlsx ({error}). Export it again."
@@ -85,37 +87,9 @@ def _read_text(path: Path) -> Iterator[str]:
         yield from file
 
 
-def _split(text: Iterator[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
-    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
 def _csv_lines(path: Path, separator: str) -> Iterator[Line]:
     with _explained(path):
-        lines = enumerate(_read_text(path), start=1)
-        for number, line in lines:
-            # A stray quote or padding harms no other row, until a cell runs past its line.
-            cells = next(_split(iter([line]), separator))
-            if cells and cells[-1].endswith(("\n", "\r")):
-                cells = _split_multiline(chain([line], (more for _, more in lines)), separator)
-                if not cells:
-                    raise Failure(
-                        f'{path}, row {number}: a quote (") is not closed, and would swallow '
-                        "the rows after it. Close it or remove it."
-                    )
-            yield number, cells
-
-
-def _split_multiline(text: Iterator[str], separator: str) -> list[str]:
-    """One row whose quoted cell spans lines, or nothing if the quote was left open by mistake."""
-    try:
-        cells = next(_split(text, separator, strict=True))
-    except csv.Error:
-        return []
-    # A later stray quote, such as an inch mark, can close it. The cell then holds a whole row's
-    # separators. Those that a space follows are prose.
-    spanning = "".join(cell for cell in cells if "\n" in cell or "\r" in cell)
-    separators = spanning.count(separator) - spanning.count(separator + " ")
-    return [] if separators >= max(len(cells) - 1, 1) else cells
+        yield from split_rows(_read_text(path), separator)
 
 
 def _read_workbook(path: Path) -> list[Sheet]:

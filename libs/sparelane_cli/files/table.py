@@ -1,12 +1,12 @@
 """The rows below a file's header, by column name."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, TypeVar
 
+from sparelane.files.rows import tidy
 from sparelane.formulas import is_guarded, unguard
 from sparelane_cli.errors import Failure
 from sparelane_cli.files.header import Columns, find_header, shown
@@ -63,10 +63,10 @@ class Table:
         return [cell for place, cell in enumerate(self.header) if place not in read and cell]
 
     def __iter__(self) -> Iterator[Row | Rejected]:
-        titles = {_tidy(self.header[self._places[name]]) for name in self.columns.required}
+        titles = {tidy(self.header[self._places[name]]) for name in self.columns.required}
         for number, line in self._sheet.lines():
             raw = self._original(line)
-            cells = [_tidy(cell) for cell in raw]
+            cells = [tidy(cell) for cell in raw]
             if number == self._header_row or not any(cells):
                 continue
             padded = cells + [""] * (len(self.header) - len(cells))
@@ -136,13 +136,3 @@ class Table:
                 f"put quotes around any value that holds {self._sheet.separator!r}"
             )
         return None
-
-
-def _tidy(cell: str) -> str:
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip(" \u200b\ufeff")
-    # Exports write ="007" to stop a spreadsheet from dropping the zeros.
-    if cell.startswith('="') and cell.endswith('"'):
-        cell = cell[2:-1]
-    # An untouched cell is returned as it came, so that a DateCell stays one.
-    return cell if cell == cell.strip() else cell.strip()

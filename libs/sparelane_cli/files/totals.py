@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
+from sparelane.files.amounts import parse_signed_dollars
 from sparelane.money import dollars
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.amounts import parse_signed_dollars
 from sparelane_cli.files.table import Rejected, Row, Table
 from sparelane_cli.progress import count
 

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from sparelane.files.amounts import parse_signed_dollars
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.amounts import parse_signed_dollars
 from sparelane_cli.files.totals import Expected
 from sparelane_cli.importing.engine import import_file
 from sparelane_cli.importing.kinds import Kind

@@ -1,0 +1,1 @@
+"""Cells, amounts and dates as people and banks write them."""
