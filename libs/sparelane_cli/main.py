@@ -17,6 +17,7 @@ from sparelane_cli.importing.commands import import_commands
 from sparelane_cli.options import AsJson, Data
 from sparelane_cli.stack.files import DEFAULT_DATA
 from sparelane_cli.stack.names import ServiceName
+from sparelane_cli.statements.commands import statements
 
 app = typer.Typer(
     name="sparelane",
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 app.add_typer(import_commands)
 app.add_typer(bench, name="bench")
+app.add_typer(statements, name="statements")
 
 Service = Annotated[ServiceName, typer.Argument(help="The service.")]
 
