@@ -3,6 +3,7 @@
 from datetime import datetime, time, timedelta
 
 import pytest
+from world import pick
 
 from sparelane.calendar import SYDNEY
 from sparelane_sandbox.behaviours import TOKENS
@@ -26,11 +27,12 @@ async def test_every_token_is_clean_at_every_rest(world, merchant):
             await merchant.bill(token, "ok", rail=rail, due_date=world.day(7))
     await merchant.bill("wrong_amount", amount_cents=1, due_date=world.day(7))
 
-    await audit_through(world, 11)
-    await audit_through(world, 19, hours=[11])
+    async with world.controlled(dispute_days=6, payout_fee_cents=30, return_fee_cents=250):
+        await audit_through(world, 11)
+        await audit_through(world, 5, hours=[11])
 
     kinds = {case["kind"] for case in await merchant.list("/v1/cases", state="OPEN")}
-    assert kinds >= {"UNKNOWN_OUTCOME", "MISMATCH", "EXCESS_HELD", "DISPUTE", "MERCHANT_DEBT"}
+    assert kinds >= {"UNKNOWN_OUTCOME", "MISMATCH", "LATE_SUCCESS", "DISPUTE", "MERCHANT_DEBT"}
 
 
 @pytest.mark.parametrize(
@@ -45,6 +47,26 @@ async def test_a_troubled_payout_is_clean(world, merchant, control, state):
     await audit_through(world, 7, hours=[5, 11])
 
     assert (await merchant.list("/v1/payouts"))[0]["state"] == state
+
+
+async def test_troubled_refunds_beside_fees_and_a_reserve_are_clean(world, merchant):
+    price = {"fixed_cents": 30, "basis_points": 100}
+    await merchant.agree(card=price, reserve_basis_points=1_000, reserve_days=3)
+    controls = ("fail", "return", "drop_answer", "unknown_reference", "unknown_forever")
+    bills = [await merchant.pay_now("ok", rail=rail) for rail in ("card", "payto")]
+    await world.advance()
+    for control in controls:
+        async with world.controlled(refunds=control):
+            refunds = [await merchant.refund(bill, 1_000) for bill in bills]
+            await world.advance()
+    word = {"operator": "Sam", "reason": "The provider rang.", "evidence": "Ticket 7"}
+    await world.operator.post(f"/v1/refunds/{refunds[0]['id']}/resolve", state="SUCCEEDED", **word)
+
+    await audit_through(world, 7, hours=[5, 11])
+
+    ended = ["FAILED", "RETURNED", "SUCCEEDED", "SUCCEEDED"]
+    states = pick(await merchant.list("/v1/refunds"), "state")
+    assert (states[0::2], states[1::2]) == ([*ended, "SUCCEEDED"], [*ended, "UNKNOWN"])
 
 
 async def test_changes_in_flight_are_clean(world, merchant):
@@ -83,7 +105,7 @@ async def test_an_outage_over_a_late_success_and_a_report_is_clean(world, mercha
         assert await merchant.open_cases(bill) == {"DOUBTED_OUTCOME"}
     await audit_through(world, 2, hours=[11])
 
-    assert await merchant.open_cases(bill) == {"LATE_SUCCESS", "EXCESS_HELD"}
+    assert await merchant.open_cases(bill) == {"LATE_SUCCESS"}
 
 
 @pytest.mark.parametrize(("decision", "charges"), [("SUCCEEDED", 1), ("FAILED", 2)])

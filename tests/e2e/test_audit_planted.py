@@ -30,15 +30,25 @@ async def ids(module_world):
         "short": await merchant.bill("wrong_amount"),
         "capped": await merchant.post("/v1/bills", **merchant.terms(capped)),
         "also_capped": await merchant.post("/v1/bills", **merchant.terms(capped)),
+        "held": await merchant.bill("ok"),
+        "refunded": await merchant.bill("ok"),
         "disputed": await debtor.bill("dispute"),
     }
     await world.advance(days=8)
     await merchant.amend(bills["amended"], amount_cents=30_000)
+    await merchant.amend(bills["held"], amount_cents=4_000)
+    refund = await merchant.refund(bills["refunded"], 4_000)
+    early_refund = await debtor.refund(bills["disputed"], 4_000)
+    deposit = {"merchant_id": merchant.id, "amount_cents": 500, "bank_reference": "DEPOSIT 1"}
+    await world.operator.post("/v1/top-ups", **deposit)
     await world.advance(days=23)
+    assert await world.violations() == []
 
     ids = {
         "merchant": merchant.id,
         "debtor": debtor.id,
+        "refund": refund["id"],
+        "early_refund": early_refund["id"],
         "payout": (await merchant.list("/v1/payouts"))[0]["id"],
     }
     for name, bill in bills.items():
@@ -90,7 +100,8 @@ mandate = change("attempts", "mandates", "id")
 attempt = change("attempts", "attempts", "id")
 collection = change("ledger", "collections", "id")
 allocation = change("ledger", "allocations", "collection_id")
-payout = change("payouts", "payouts", "id")
+payout = change("payouts", "disbursements", "id")
+dispute = change("attempts", "disputes", "attempt_id")
 at_provider = change("sandbox", "payments", "payment_id")
 
 
@@ -163,13 +174,19 @@ PLANTS = [
     # A success is late only if it had been written off.
     (2, "CHARGED_TWICE", "late",
      ("attempts", "DELETE FROM evidence WHERE payment_id = '{late_attempt}'")),
-    (2, "EXCESS_NOT_HELD", "late", close("EXCESS_HELD")),
+    (2, "EXCESS_NOT_HELD", "held", close("EXCESS_HELD")),
     (2, "EXCESS_NOT_HELD", "late", collection("late_collection", "excess_cents = 9999")),
     (2, "EXCESS_NOT_HELD", "paid", bill("paid", "cancelled_at_cents = 0")),
+    # Kept for the merchant, and not refunded.
+    (2, "DUPLICATE_NOT_REFUNDED", "held_attempt",
+     attempt("held_attempt", "duplicate_cents = 6000"),
+     collection("held_collection", "kept_cents = 6000")),
+    (2, "EXCESS_CASE_DIFFERS", "held_attempt", collection("held_collection", "kept_cents = 1")),
     (2, "EXCESS_NOT_BOOKED", "owed_to_payer", balance("owed_to_payer", 1)),
 
     (3, "UNCERTAIN_WITHOUT_CASE", "lost_attempt", close("UNKNOWN_OUTCOME")),
     (3, "UNCERTAIN_WITHOUT_CASE", "payout", payout("payout", "status = 'UNKNOWN'")),
+    (3, "UNCERTAIN_WITHOUT_CASE", "refund", payout("refund", "status = 'UNKNOWN'")),
     (3, "COLLECTED_NOT_TAKEN", "paid", at_provider("paid_attempt", "status = 'declined'")),
     (3, "COLLECTED_NOT_TAKEN", "lost",
      attempt("lost_attempt", "status = 'SUCCEEDED'"), bill("lost", "collected_cents = 10000")),
@@ -186,11 +203,23 @@ PLANTS = [
     (5, "ALLOCATIONS_DO_NOT_SUM", "payout",
      allocation("paid_collection", "merchant_id = '{debtor}'")),
     (5, "PAID_UNSETTLED", "paid_collection", at_provider("paid_attempt", "settled_at = NULL")),
-    (5, "PAID_UNSETTLED", "merchant", allocation("paid_collection", "collection_id = ''")),
+    (5, "ALLOCATION_UNTRACED", "merchant", allocation("paid_collection", "collection_id = ''")),
+    (5, "ALLOCATION_UNTRACED", "paid_collection",
+     allocation("paid_collection", "kind = 'reserve_release'")),
+    (5, "ALLOCATION_UNTRACED", "merchant",
+     ("ledger", "UPDATE allocations SET gross_cents = 501 WHERE kind = 'top_up'")),
     (5, "PAID_TOO_MUCH", "paid_collection", ALLOCATED_AGAIN),
     (5, "PAID_TOO_MUCH", "paid_collection", at_provider("paid_attempt", "status = 'returned'")),
     # The payer's excess is paid out.
     (5, "PAID_TOO_MUCH", "late_collection", allocation("late_collection", "gross_cents = 10000")),
+    (5, "REFUND_SENT_TWICE", "refund", sent_again("refund")),
+    (5, "REFUND_DIFFERS", "refund", at_provider("refund", "charge_reference = 'ch_other'")),
+    (5, "REFUNDED_TOO_MUCH", "early_refund",
+     dispute("disputed_attempt", "opened_at = opened_at - interval '20 days'")),
+    (5, "REPAID_WITHOUT_CASE", "disputed_attempt", close("REPAID_TWICE")),
+    (5, "REPAYMENT_NOT_BOOKED", "refunded_attempt",
+     collection("refunded_collection", "refunded_cents = 3999")),
+    (5, "DISPUTE_DIFFERS", "disputed_attempt", dispute("disputed_attempt", "state = 'WON'")),
     (5, "PAYOUT_SENT_TWICE", "payout", sent_again("payout")),
     (5, "PAYOUT_DIFFERS", "payout", at_provider("payout", "amount_cents = amount_cents + 1")),
     (5, "PAYOUT_DIFFERS", "payout", at_provider("payout", "status = 'declined'")),
@@ -201,6 +230,8 @@ PLANTS = [
      collection("paid_collection", "eligible_at = NULL"), balance("provider_balance", -9830)),
     (5, "SUSPENSE_WITHOUT_CASE", "suspense", close("UNMATCHED_MONEY")),
     (5, "DEBT_WITHOUT_CASE", "debtor", close("MERCHANT_DEBT")),
+    (5, "SHORTFALL_WITHOUT_CASE", "platform_funding", close("FUNDING_SHORTFALL")),
+    (5, "OWED_NOT_COVERED", "ledger", balance("provider_balance", -1_000_000)),
     (5, "POSTING_UNBALANCED", "{paid_collection}/confirm",
      ("ledger", "UPDATE entries SET amount_cents = 1 WHERE posting_id LIKE '{paid_collection}%'")),
     (5, "BALANCE_DIFFERS", "{merchant}/merchant_pending", balance("merchant_pending", 1)),

@@ -51,9 +51,14 @@ def endings(rail):
     def uncertain(charge, *cases):
         return Ending("COLLECTING", [UNCERTAIN], [charge], [], {"UNKNOWN_OUTCOME", *cases}, [], {})
 
-    def taken_back(attempt, collection, case):
-        debt = {"available": -10_000}
-        return Ending("EXCEPTION", [attempt], ["reversed"], [collection], {case}, paid, debt)
+    def returned():
+        cases, debt = {"PAYMENT_RETURNED"}, {"available": -10_000}
+        return Ending("EXCEPTION", [RETURNED], ["reversed"], ["REVERSED"], cases, paid, debt)
+
+    def disputed(cents, charge="reversed"):
+        # A debit's is lost at once.
+        cases, debt = set() if rail == "becs" else {"DISPUTE"}, {"available": -cents - 1_500}
+        return Ending("EXCEPTION", [CHARGED_BACK], [charge], ["DISPUTED"], cases, paid, debt)
 
     return {
         "ok ok": collected(),
@@ -74,9 +79,12 @@ def endings(rail):
         "stale_failure ok": collected(),
         "late_success": collected()._replace(cases={"LATE_SUCCESS"}),
         "wrong_amount ok": uncertain("succeeded", "MISMATCH"),
-        "late_return ok": taken_back(RETURNED, "REVERSED", "PAYMENT_RETURNED"),
-        "late_stop ok": taken_back(RETURNED, "REVERSED", "PAYMENT_RETURNED"),
-        "dispute ok": taken_back(CHARGED_BACK, "DISPUTED", "DISPUTE"),
+        "late_return ok": returned(),
+        "late_stop ok": returned(),
+        "dispute ok": disputed(10_000),
+        "dispute_part ok": disputed(5_000, "succeeded"),
+        "dispute_more ok": disputed(11_000),
+        "late_fee ok": collected()._replace(balance={"available": -250}),
     }
 
 
@@ -84,15 +92,15 @@ ENDINGS = {(rail, tokens): end for rail in FEES for tokens, end in endings(rail)
 ENDINGS["card", "reused_reference ok"] = ENDINGS["card", "wrong_amount ok"]._replace(
     cases={"UNKNOWN_OUTCOME", "REUSED_REFERENCE"}
 )
-# The second $100 is the payer's. The merchant is paid once, and bears both fees.
+# The second $100 goes back to the payer. The merchant is paid once, and bears both fees.
 ENDINGS["card", "late_success ok"] = Ending(
     "COLLECTED",
     [SETTLED, SETTLED],
     ["succeeded", "succeeded"],
     ["ELIGIBLE", "ELIGIBLE"],
-    {"LATE_SUCCESS", "EXCESS_HELD"},
+    {"LATE_SUCCESS"},
     [("succeeded", 9_830)],
-    {"owed_to_payers": 10_000, "available": -170},
+    {"available": -170},
 )
 
 

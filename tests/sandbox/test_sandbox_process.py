@@ -180,6 +180,41 @@ async def test_the_report_explains_the_balance(sandbox):
     assert await sandbox.book("refunds") == []
 
 
+async def test_rival_refunds_never_pass_their_charge(sandbox):
+    _, charge = await sandbox.send(sandbox.key("a"))
+    terms = {"kind": "refunds", "charge_reference": charge["id"], "amount_cents": 3_000}
+    await sandbox.control(refunds="unknown_reference")
+    with pytest.raises(aiohttp.ClientError):
+        await sandbox.send(sandbox.key("first"), **terms)
+    await sandbox.control(refunds="ok")
+    await asyncio.gather(*(sandbox.send(sandbox.key(n % 5), **terms) for n in range(10)))
+    await sandbox.rest()
+
+    refunds = await sandbox.book("refunds")
+    assert Counter(each["status"] for each in refunds) == {"succeeded": 3, "declined": 3}
+    assert {each["bill_id"] for each in refunds} == {f"bill-{sandbox.key('a')}"}
+    assert refunds[0]["id"] in [event["data"]["id"] for event in sandbox.gateway.about("")]
+    assert [each["status"] for each in await sandbox.book()] == ["succeeded"]
+
+
+async def test_a_charge_is_reversed_until_its_dispute_is_won(sandbox):
+    await sandbox.control(dispute_days=0)
+    await sandbox.send(key := sandbox.key("a"), "dispute")
+    (dispute,) = await sandbox.book("disputes")
+    path = f"/v1/disputes/{dispute['id']}"
+    assert (await sandbox.book())[0]["status"] == "reversed"
+    for evidence in "é" * 20_000, "Too late.":
+        status, body = await sandbox.ask("POST", f"{path}/submit", json={"evidence": evidence})
+        assert (status, body["dispute"]["state"]) == (200, "under_review")
+    await sandbox.run_out()
+
+    assert (await sandbox.book("disputes"))[0]["evidence"] == "é" * 20_000
+    assert (await sandbox.book())[0]["status"] == "succeeded"
+    told = [event["type"] for event in sandbox.gateway.about(key)]
+    assert told == ["charge.succeeded", "dispute.opened", "dispute.under_review", "dispute.won"]
+    assert (await sandbox.ask("GET", f"{path}0"))[0] == 404
+
+
 async def test_an_outage_and_a_rate_limit_do_nothing(sandbox):
     await sandbox.control(outage=True)
     assert await sandbox.send(sandbox.key("a")) == (503, {"error": "unavailable"})

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from sparelane_sandbox import lifecycle, terms
-from sparelane_sandbox.decide import Call, decide_call
+from sparelane_sandbox import disputes, lifecycle, terms
+from sparelane_sandbox.decide import Call, Refundable, decide_call
 from sparelane_sandbox.records import Controls, Order
 
 SYDNEY = ZoneInfo("Australia/Sydney")
@@ -26,9 +26,11 @@ def order(token="ok", rail="card", amount_cents=10_000):
     return Order(**ids, rail=rail, token=token, amount_cents=amount_cents, currency="AUD")
 
 
-def call(action, known=None, *, kind="charge", now=MONDAY, **controls):
+def call(action, known=None, *, kind="charge", now=MONDAY, refundable=None, **controls):
     asked = Call(kind, "key", action, "ch_new", "ch_borrowed")
-    return decide_call(asked, known, Controls(**controls), declined_once=False, now=at(now))
+    return decide_call(
+        asked, known, Controls(**controls), declined_once=False, refundable=refundable, now=at(now)
+    )
 
 
 def story(change, **controls):
@@ -132,6 +134,7 @@ CARDS = [
         [SUCCEEDED, "03-21 09:00 opened"],
         [SETTLED, "03-21 09:00 disputed 10000 1500"],
     ),
+    ("late_fee", "found", "succeeded", [SUCCEEDED], [SETTLED, "03-05 00:00 fee 10000 250"]),
 ]
 
 
@@ -175,6 +178,82 @@ ARRIVED = "03-02 05:00 succeeded"
 def test_a_payout_follows_the_control_that_it_was_made_under(control, outcome, webhooks, lines):
     decision = call(order("hard_decline", "becs"), kind="payout", payouts=control)
     assert (decision.outcome, *story(decision.change)) == (outcome, "pending", webhooks, lines)
+
+
+def refund(cents, token="ok", rail="card", refunded_cents=0, **controls):
+    charge = call(order(token, rail)).change.payment
+    refundable = Refundable(charge, refunded_cents)
+    return call(order(amount_cents=cents), kind="refund", refundable=refundable, **controls)
+
+
+@pytest.mark.parametrize(
+    ("rail", "control", "outcome", "status", "webhooks", "lines"),
+    [
+        ("card", "ok", "found", "succeeded", [SUCCEEDED], [f"{SUCCEEDED} 400 0"]),
+        ("payto", "drop_answer", "dropped", "pending", [ARRIVED], [f"{ARRIVED} 400 0"]),
+        ("card", "fail", "found", "declined", [f"{MONDAY} declined account_closed"], []),
+        ("card", "unknown_forever", "dropped", "pending", [], []),
+        (
+            "card",
+            "return",
+            "found",
+            "succeeded",
+            [SUCCEEDED, "03-06 09:00 returned account_closed"],
+            [f"{SUCCEEDED} 400 0", "03-06 09:00 returned 400 0"],
+        ),
+    ],
+)
+def test_a_refund_follows_its_rail_and_control(rail, control, outcome, status, webhooks, lines):
+    decision = refund(400, rail=rail, refunds=control)
+    assert (decision.outcome, *story(decision.change)) == (outcome, status, webhooks, lines)
+
+
+@pytest.mark.parametrize(
+    ("cents", "token", "rail", "code"),
+    [
+        (4_000, "ok", "card", ""),
+        (4_001, "ok", "payto", "amount_too_large"),
+        (1, "ok", "becs", "charge_not_refundable"),  # Still pending.
+        (1, "hard_decline", "card", "charge_not_refundable"),
+    ],
+)
+def test_a_refund_needs_a_success_with_enough_left(cents, token, rail, code):
+    payment = refund(cents, token, rail, refunded_cents=6_000).change.payment
+    assert (payment.status, payment.code) == ("declined" if code else "succeeded", code)
+
+
+@pytest.mark.parametrize(
+    ("token", "rail", "reply", "when", "verdict", "ending", "nets"),
+    [
+        ("dispute", "card", "look_up", "03-02", "win", "03-22 09:00 lost", [-11_500]),
+        ("dispute_part", "payto", "accept", "03-02", "win", "03-02 09:00 lost", [-6_500]),
+        ("dispute_more", "card", "submit", "03-02", "win", "03-09 09:00 won", [-12_500, 11_000]),
+        ("dispute", "card", "submit", "03-21", "lose", "03-28 09:00 lost", [-11_500]),
+        ("dispute", "card", "submit", "03-22", "win", "03-22 09:00 lost", [-11_500]),
+        ("dispute", "becs", "submit", "03-04", "win", "03-03 08:00 lost", [-11_500]),
+    ],
+)
+def test_a_dispute_ends_by_its_answer(token, rail, reply, when, verdict, ending, nets):
+    controls = Controls(dispute_days=0, disputes=verdict)
+    first = call(order(token, rail), dispute_days=0).change
+    steps = [first, lifecycle.catch_up(first.payment, controls, now=at("12-31"))]
+    charge, dispute = steps[1].payment, first.dispute or steps[1].dispute
+    steps.append(
+        disputes.answer(charge, dispute, reply, "Ours.", controls, now=at(f"{when} 09:00"))
+    )
+    if (dispute := steps[-1].dispute).due_at:
+        steps.append(disputes.decide(charge, dispute, at=dispute.due_at))
+
+    dispute = steps[-1].dispute
+    assert f"{shown(dispute.updated_at)} {dispute.state}" == ending
+    assert [x.net_cents for step in steps for x in step.lines if x.status == "disputed"] == nets
+
+
+def test_fees_come_off_the_lines_of_a_payout_and_its_return():
+    controls = Controls(payout_fee_cents=30, return_fee_cents=250)
+    payout = call(order(), kind="payout", payouts="return").change.payment
+    lines = lifecycle.catch_up(payout, controls, now=at("12-31")).lines
+    assert [line.net_cents for line in lines] == [-10_030, 9_750]
 
 
 def test_a_charge_settles_even_after_its_reversal():

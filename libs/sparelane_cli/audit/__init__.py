@@ -35,6 +35,7 @@ CHECKS: Final = (
     balances.check_provider_balance,
     balances.check_suspense,
     balances.check_debts,
+    balances.check_cover,
 )
 
 _READINGS_MAX: Final = 5

@@ -8,7 +8,7 @@ from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.ledger.v1.ledger_pb2 import Allocation, Collection
 from sparelane.money import dollars
 from sparelane_cli.audit.books import Entry
-from sparelane_cli.audit.facts import Facts, violation
+from sparelane_cli.audit.facts import MANUAL, Facts, violation
 
 # The kinds that draw on a collection, each with the figure that it is part of.
 _FIGURES: Final = {
@@ -22,7 +22,6 @@ _FIGURES: Final = {
     "reserve": "reserve",
     "reserve_release": "reserve",
 }
-_MANUAL: Final = ("top_up", "adjustment")
 
 
 def check_sums(facts: Facts) -> Iterator[Violation]:
@@ -90,9 +89,12 @@ def check_other_sources(facts: Facts) -> Iterator[Violation]:
     untraced: Counter[tuple[str, str]] = Counter()
     fees: Counter[str] = Counter()
     for each in _carried(facts):
-        if not each.collection_id and each.kind not in _MANUAL:
+        if not each.collection_id:
             untraced[each.merchant_id, each.kind] += each.gross_cents
             fees[each.merchant_id] += each.fee_cents
+    for leg in facts.legs:
+        if leg.account == "merchant_available" and leg.kind in MANUAL:
+            untraced[leg.merchant_id, leg.kind] += leg.amount_cents
     for each_id in facts.ever_late:
         payout = facts.outgoing.get(each_id)
         if payout and (payout.kind, payout.state) == ("payout", "SUCCEEDED"):

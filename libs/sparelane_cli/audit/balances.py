@@ -1,13 +1,21 @@
 """Promise 5, in total: the ledger agrees with the provider, and what is amiss has a case."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Final
 
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.money import dollars
+from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane_cli.audit.books import Line
 from sparelane_cli.audit.facts import Facts, violation
+
+_HELD: Final = ("provider_balance", "bank", "provider_receivable", "merchant_direct")
+_OWED: Final = ("merchant_pending", "merchant_in_transit", "owed_to_payer")
+# Spending from these is the platform's own debt, or suspense under its case.
+_SPENT: Final = ("provider_fees", "fee_revenue", "gst_payable", "suspense")
 
 
 def check_provider_balance(facts: Facts) -> Iterator[Violation]:
@@ -18,27 +26,52 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
     if facts.under("PARKED_EVENT"):
         return  # The ledger may be behind by whatever that event holds.
 
-    # A report is read in order, and late after an outage, so only a count says how far.
-    unmet = Counter(line.id.partition("/")[0] for line in facts.read_lines)
-    theirs = _presumed_cents(facts)
-    for line in (each for each in facts.books.report if each.provider not in apart):
-        unmet[line.provider] -= 1
-        if is_read := unmet[line.provider] >= 0:
-            theirs += line.net_cents
+    lines = [each for each in facts.books.report if each.provider not in apart]
+    theirs = _presumed_cents(facts) + facts.adjusted_cents("provider_balance")
+    for line, is_read in zip(lines, _find_read(lines, facts.read_lines), strict=True):
+        theirs += line.net_cents if is_read else 0
         if (not is_read or line.id in facts.references_in_suspense) and _is_foreknown(facts, line):
             theirs += line.net_cents + line.fee_cents
-    for case in facts.open_cases:
-        provider = case.about_id.partition("/")[0]
-        if case.kind == "UNMATCHED_MONEY" and (
-            provider in apart or not facts.is_in_books(provider)
-        ):
-            theirs += case.amount_cents
+    for leg in facts.legs:
+        provider = leg.subject_id.partition("/")[0]
+        is_stray = (leg.account, leg.kind) == ("provider_balance", "report.line_unmatched")
+        if is_stray and (provider in apart or not facts.is_in_books(provider)):
+            theirs += leg.amount_cents
     if (ours := facts.account_cents.get("provider_balance", 0)) != theirs:
         detail = (
             f"The ledger has {dollars(ours)} at the provider, and the provider has"
             f" {dollars(theirs)}, apart from what we have yet to be told."
         )
         yield violation(5, "PROVIDER_BALANCE_DIFFERS", "provider_balance", detail)
+
+
+def _find_read(lines: Sequence[Line], read: Sequence[ReadLine]) -> list[bool]:
+    """A report is late after an outage, and an adapter may split, merge or hold back its lines.
+
+    So neither the clock nor a count says which have been read. They are paired by payment.
+    """
+    unpaired = Counter(
+        (each.id.partition("/")[0], each.payment_id or each.reference, _word(each.kind, each.state))
+        for each in read
+    )
+    found, charges_read_to = [], {}
+    for place, line in enumerate(lines):
+        words = _word(line.kind, line.status), "bounced"
+        keys = product([line.provider], (line.payment_id, line.id), words)
+        if key := next((each for each in keys if unpaired[each]), None):
+            unpaired[key] -= 1
+            if line.kind == "charge":
+                charges_read_to[line.provider] = place
+        found.append(key is not None)
+    # Those of charges come in order, so one that was passed over is due all the same.
+    return [
+        found[place] or (line.kind == "charge" and place < charges_read_to.get(line.provider, 0))
+        for place, line in enumerate(lines)
+    ]
+
+
+def _word(kind: str, state: str) -> str:
+    return kind if kind == "sweep" else state
 
 
 def _is_foreknown(facts: Facts, line: Line) -> bool:
@@ -69,19 +102,40 @@ def _presumed_cents(facts: Facts) -> int:
 
 def check_suspense(facts: Facts) -> Iterator[Violation]:
     owned = sum(case.amount_cents for case in facts.open_cases if case.kind == "UNMATCHED_MONEY")
-    if (cents := -facts.account_cents.get("suspense", 0)) != owned:
+    cents = facts.adjusted_cents("suspense") - facts.account_cents.get("suspense", 0)
+    if cents != owned:
         detail = f"{dollars(cents)} is in suspense, and open cases are about {dollars(owned)}."
         yield violation(5, "SUSPENSE_WITHOUT_CASE", "suspense", detail)
 
 
 def check_debts(facts: Facts) -> Iterator[Violation]:
-    """The ledger checks that a merchant's unpaid allocations are its available balance."""
-    available: Counter[str] = Counter()
-    for each in facts.allocations:
-        if not each.payout_id:
-            available[each.merchant_id] += each.net_cents
     has_case = facts.under("MERCHANT_DEBT")
-    for merchant_id, cents in available.items():
-        if cents < 0 and merchant_id not in has_case:
-            detail = f"The merchant owes {dollars(-cents)}, and no case is open."
-            yield violation(5, "DEBT_WITHOUT_CASE", merchant_id, detail)
+    for each in facts.accounts:
+        is_debt = each.account == "merchant_available" and each.balance_cents > 0
+        if is_debt and each.merchant_id not in has_case:
+            detail = f"The merchant owes {dollars(each.balance_cents)}, and no case is open."
+            yield violation(5, "DEBT_WITHOUT_CASE", each.merchant_id, detail)
+
+
+def check_cover(facts: Facts) -> Iterator[Violation]:
+    """No merchant's money stands behind another's debt unless a case says so."""
+    standing: Counter[str] = Counter()
+    for each in facts.accounts:
+        if each.account in ("merchant_available", "merchant_reserve"):
+            standing[each.merchant_id] += each.balance_cents
+
+    def total(*accounts: str) -> int:
+        return sum(facts.account_cents.get(name, 0) for name in accounts)
+
+    debts = sum(cents for cents in standing.values() if cents > 0)
+    shortfall = max(debts + total("write_off", "platform_funding"), 0)
+    told = sum(case.amount_cents for case in facts.open_cases if case.kind == "FUNDING_SHORTFALL")
+    if shortfall > told:
+        detail = f"Debts pass the funding by {dollars(shortfall)}; cases tell of {dollars(told)}."
+        yield violation(5, "SHORTFALL_WITHOUT_CASE", "platform_funding", detail)
+
+    owed = debts - standing.total() - total(*_OWED)
+    cover = total(*_HELD) + debts + max(total(*_SPENT), 0)
+    if cover + told < owed:
+        detail = f"{dollars(owed)} is owed, and cash, receivables and debts are {dollars(cover)}."
+        yield violation(5, "OWED_NOT_COVERED", "ledger", detail)

@@ -1,6 +1,6 @@
 """All that the services and the provider said at one moment of rest."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +12,8 @@ from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate, MandateVersion
 from sparelane.bills.v1.bills_pb2 import Bill, BillChange
 from sparelane.core.v1.runtime_pb2 import Violation
-from sparelane.ledger.v1.ledger_pb2 import Allocation, Collection
+from sparelane.ledger.v1.ledger_pb2 import AccountBalance, Allocation, Collection
+from sparelane.ledger.v1.ledger_pb2 import Entry as Leg
 from sparelane.payments.v1.payments_pb2 import Evidence
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.reconciler_pb2 import Case, ReadLine
@@ -29,6 +30,8 @@ _CONFLICTS: Final = (
     "CONFLICTING_EVIDENCE",
     "DOUBTED_OUTCOME",
 )
+
+MANUAL: Final = ("top_up", "adjustment")
 
 
 def violation(promise: int, code: str, about_id: str, detail: str) -> Violation:
@@ -56,7 +59,7 @@ class Facts:
     refunds: Sequence[Refund]
     allocations: Sequence[Allocation]
     # The ledger's. Debits are positive.
-    account_cents: Mapping[str, int]
+    accounts: Sequence[AccountBalance]
     cases: Sequence[Case]
     read_lines: Sequence[ReadLine]
     # By bill: the changes that issued its leases, in order.
@@ -66,6 +69,21 @@ class Facts:
     versions: Mapping[str, Sequence[MandateVersion]] = field(default_factory=dict)
     evidence: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     zones: Mapping[str, ZoneInfo] = field(default_factory=dict)
+
+    # The ledger's entries that no payment explains, in the accounts that are compared.
+    legs: Sequence[Leg] = ()
+
+    @cached_property
+    def account_cents(self) -> Mapping[str, int]:
+        cents: Counter[str] = Counter()
+        for each in self.accounts:
+            cents[each.account] += each.balance_cents
+        return cents
+
+    def adjusted_cents(self, account: str) -> int:
+        """What people have posted to it, each with a reason on record."""
+        mine = (leg for leg in self.legs if leg.account == account)
+        return sum(leg.amount_cents for leg in mine if leg.kind == "adjustment")
 
     def is_in_books(self, provider: str) -> bool:
         """Any other profile's payments are only checked across the services."""

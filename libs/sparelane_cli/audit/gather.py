@@ -24,7 +24,7 @@ from sparelane.reconciler.v1.reconciler_pb2 import ListCasesRequest, ListReadLin
 from sparelane.runtime import contracts
 from sparelane.runtime.client import Client
 from sparelane_cli.audit.books import read_books
-from sparelane_cli.audit.facts import Facts, grouped
+from sparelane_cli.audit.facts import MANUAL, Facts, grouped
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
         read_lines = start(_list(client, ListReadLinesRequest()))
         collections = start(_list(client, ledger.ListCollectionsRequest()))
         allocations = start(_list(client, ledger.ListAllocationsRequest()))
-        trial = start(client.call(ledger.GetTrialBalanceRequest(), ledger.TrialBalance))
+        accounts = start(_list(client, ledger.ListAccountsRequest()))
         cases = start(_list(client, ListCasesRequest()))
     facts = Facts(
         books=books.result(),
@@ -76,7 +76,7 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
         refunds=refunds.result(),
         read_lines=read_lines.result(),
         allocations=allocations.result(),
-        account_cents={each.name: each.balance_cents for each in trial.result().accounts},
+        accounts=accounts.result(),
         cases=cases.result(),
     )
     return await _add_details(client, facts)
@@ -101,6 +101,7 @@ async def _add_details(client: Client, facts: Facts) -> Facts:
     return replace(
         facts,
         leases=await _leases(client, list(facts.charges_by_bill)),
+        legs=await _legs(client, facts),
         evidence=await _for_each(_contested(facts), evidence),
         versions=await _for_each(updated, versions),
         zones=await _for_each(capped, zone),
@@ -114,6 +115,21 @@ async def _leases(client: Client, bill_ids: list[str]) -> dict[str, list[BillCha
         request = FindBillChangesRequest(bill_ids=some, type="bill.collecting")
         changes += (await client.call(request, FindBillChangesResponse)).changes
     return grouped(changes, lambda change: change.bill_id)
+
+
+async def _legs(client: Client, facts: Facts) -> list[ledger.Entry]:
+    opened = {each.account for each in facts.accounts}
+    requests = [
+        ledger.ListEntriesRequest(account=a)
+        for a in ("provider_balance", "suspense")
+        if a in opened
+    ]
+    for merchant_id in {each.merchant_id for each in facts.allocations if each.kind in MANUAL}:
+        requests.append(
+            ledger.ListEntriesRequest(account="merchant_available", merchant_id=merchant_id)
+        )
+    kinds = (*MANUAL, "report.line_unmatched")
+    return [leg for each in requests for leg in await _list(client, each) if leg.kind in kinds]
 
 
 def _contested(facts: Facts) -> Iterable[str]:
