@@ -128,8 +128,9 @@ def sent_again(name, **changes):
 ALLOCATED_AGAIN = (
     "ledger",
     "INSERT INTO allocations (payout_id, kind, merchant_id, collection_id, bill_id, external_id,"
-    " gross_cents, fee_cents, currency) SELECT '', kind, merchant_id, collection_id, bill_id,"
-    " external_id, gross_cents, fee_cents, currency FROM allocations WHERE bill_id = '{paid}'",
+    " gross_cents, fee_cents, gst_cents, currency) SELECT '', kind, merchant_id, collection_id,"
+    " bill_id, external_id, gross_cents, fee_cents, gst_cents, currency FROM allocations"
+    " WHERE bill_id = '{paid}'",
 )
 SECOND_VERSION = (
     "attempts",
@@ -232,7 +233,7 @@ PLANTS = [
     (5, "DEBT_WITHOUT_CASE", "debtor", close("MERCHANT_DEBT")),
     (5, "SHORTFALL_WITHOUT_CASE", "platform_funding", close("FUNDING_SHORTFALL")),
     (5, "OWED_NOT_COVERED", "ledger", balance("provider_balance", -1_000_000)),
-    (5, "POSTING_UNBALANCED", "{paid_collection}/confirm",
+    (5, "POSTING_UNBALANCED", "{paid_collection}/1",
      ("ledger", "UPDATE entries SET amount_cents = 1 WHERE posting_id LIKE '{paid_collection}%'")),
     (5, "BALANCE_DIFFERS", "{merchant}/merchant_pending", balance("merchant_pending", 1)),
     (5, "AVAILABLE_NOT_ALLOCATED", "merchant", ALLOCATED_AGAIN),
