@@ -150,7 +150,8 @@ def weigh(
         return Finding("mismatch", moves, moves[0] if moves else payment, *mismatch)
 
     rule = RULES.get((payment.status, said), _STALE)
-    if seen.source == "provider_webhook" and not rule.webhook_suffices:
+    unproven = seen.bare and not payment.provider_reference
+    if seen.source == "provider_webhook" and (unproven or not rule.webhook_suffices):
         return Finding(
             "verify", (), payment if payment.status in LIVE else replace(payment, doubt=said)
         )

@@ -12,6 +12,7 @@ from sparelane.provider import breaker
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.evidence import is_accounted_for, next_call, weigh
 from sparelane.provider.payment import Action, P
+from sparelane.provider.remittance import item_of
 from sparelane.provider.store import EVIDENCE, STRAYS, Evidence, Stray, has_reference
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import any_of
@@ -103,6 +104,8 @@ class _Hearing(Generic[P]):
         if seen.state == "disputed" and found.verdict in ("apply", "noted"):
             desk.disputes.append((payment.id, seen))
         self._pass_on_fee(seen, found.verdict, payment)
+        if seen.payout_reference and is_accounted_for(seen, found.verdict):
+            self._tx.emit("remittance.itemised", item_of(seen, payment), payment)
         self._record(seen, found.verdict, before, payment)
         return found.verdict
 

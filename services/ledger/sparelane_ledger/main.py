@@ -10,6 +10,7 @@ from sparelane_ledger import (
     manual,
     money_in,
     money_out,
+    remittances,
     report_lines,
     statement,
     terms,
@@ -24,9 +25,17 @@ def build(service: Service) -> None:
     service.history += [POSTINGS, ENTRIES, terms.TERMS]
     service.audits.append(audit.check_books)
 
-    fees: Handlers = {("fee.charged",): report_lines.book_fees}
+    items: Handlers = {("remittance.itemised",): remittances.keep_items}
+    fees: Handlers = {("fee.charged",): report_lines.book_fees, **items}
     service.consume("gateway", {SETTINGS_CHANGED: terms.keep_terms})
-    service.consume("reconciler", {("report.",): report_lines.book_lines})
+    service.consume(
+        "reconciler",
+        {
+            ("report.",): report_lines.book_lines,
+            ("remittance.reported",): remittances.keep_payouts,
+            **items,
+        },
+    )
     attempts = service.consume("attempts", {money_in.EVENTS: money_in.book_attempts, **fees})
     service.timer(COLLECTIONS, "due_at", money_in.book_due)
     service.write(pb.KeepExcessRequest, money_in.keep_excess)

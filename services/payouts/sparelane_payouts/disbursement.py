@@ -32,6 +32,12 @@ class Disbursement(Payment):
     requested_by: str = ""
     hands: tuple[str, ...] = ()
     approved_by: str = ""
+    bank_reference: str = ""
+
+    @property
+    def observed(self) -> bool:
+        """A payout that the provider made by itself."""
+        return (self.kind, self.settles_to) == ("payout", "merchant")
 
     @property
     def is_unfunded(self) -> bool:

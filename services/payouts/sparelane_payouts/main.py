@@ -10,7 +10,16 @@ from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import follow_gateway
 from sparelane.runtime.service import Service
-from sparelane_payouts import accounts, funding, payouts, refunds, schedule, sending, views
+from sparelane_payouts import (
+    accounts,
+    funding,
+    observed,
+    payouts,
+    refunds,
+    schedule,
+    sending,
+    views,
+)
 from sparelane_payouts.store import ACCOUNTS, DISBURSEMENTS, DUPLICATES, PAYEES
 
 
@@ -32,6 +41,7 @@ def build(service: Service) -> None:
             ("balance.changed",): funding.note_balances,
         },
     )
+    service.consume("reconciler", {("remittance.reported",): observed.note_remittances})
     store_answers = partial(funding.store_answers, providers)
     service.timer(
         DISBURSEMENTS, "reserve_at", store_answers, prepare=partial(funding.reserve, service.client)

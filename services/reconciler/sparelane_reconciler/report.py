@@ -12,6 +12,7 @@ from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.adapter import Report, Reporting
 from sparelane.provider.evidence import is_accounted_for
 from sparelane.provider.relay import tell_owners
+from sparelane.provider.remittance import item_of, remittance_of
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.refusal import Refusal
 from sparelane.rows import replace
@@ -103,7 +104,11 @@ def _take(tx: Tx, seen: Observation, verdict: str) -> ReportLine:
         verdict=verdict,
         read_at=tx.now,
     )
-    if not is_accounted_for(seen, verdict):
+    if seen.kind == "sweep":
+        _follow_bounce(tx, seen)
+    if seen.payout_reference and not is_accounted_for(seen, verdict):
+        _tell_of_remittance(tx, seen, line)
+    elif not is_accounted_for(seen, verdict):
         about, cents = Event(subject_id=line.id), seen.net_cents
         told = pb.ReportLine(
             id=line.id,
@@ -117,3 +122,26 @@ def _take(tx: Tx, seen: Observation, verdict: str) -> ReportLine:
             detail = f"The provider's report has {what} {line.reference!r}, which fits no payment."
             tx.raise_case("UNMATCHED_MONEY", line.id, about, detail, cents)
     return line
+
+
+def _follow_bounce(tx: Tx, seen: Observation) -> None:
+    name = f"{seen.provider}/{seen.reference}"
+    about = Event(merchant_id=seen.merchant_id, subject_id=name)
+    if seen.state == "returned":
+        detail = f"The bank has sent {seen.provider}'s payout {seen.reference!r} back to it."
+        tx.raise_case("PAYOUT_BOUNCED", name, about, detail, seen.amount_cents)
+    else:
+        tx.clear_case("PAYOUT_BOUNCED", name, about)
+
+
+def _tell_of_remittance(tx: Tx, seen: Observation, line: ReportLine) -> None:
+    """The money is the merchant's own, so what fits no payment is listed, and not in suspense."""
+    item = item_of(seen, None)
+    about = Event(merchant_id=seen.merchant_id, subject_id=item.payout_id)
+    if item.gross_cents or item.fee_cents:
+        tx.emit("remittance.itemised", item, about)
+    if seen.kind == "sweep":
+        tx.emit("remittance.reported", remittance_of(seen), about)
+    else:
+        detail = f"A payout has {seen.code} {line.reference!r}, which fits no payment."
+        tx.raise_case("UNMATCHED_PAYOUT_ITEM", line.id, about, detail, seen.net_cents)

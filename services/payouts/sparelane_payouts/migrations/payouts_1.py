@@ -54,6 +54,7 @@ def upgrade() -> None:
         requested_by text NOT NULL,
         hands jsonb NOT NULL,
         approved_by text NOT NULL,
+        bank_reference text NOT NULL,
         CONSTRAINT only_reserved_money_is_sent
             CHECK (submitted_at IS NULL OR (funded AND waits_for = ''))
     );

@@ -1,0 +1,217 @@
+"""GoCardless's payouts as the report: each one's items, page by page, and then the payout."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Final
+
+import msgspec
+
+from sparelane.calendar import SYDNEY, at_hour
+from sparelane.money import CURRENCY
+from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation
+from sparelane.provider.adapter import Report
+from sparelane.provider.gocardless.api import Api, Fault, Page, timestamp
+from sparelane.provider.gocardless.objects import Event, Payout, PayoutItem
+from sparelane.provider.gocardless.options import Options
+from sparelane.provider.gocardless.readings import digest
+
+# By an item's type and whether it is a credit: the kind and state of its line.
+_MOVEMENTS: Final[Mapping[tuple[str, bool], tuple[str, str]]] = {
+    ("payment_paid_out", True): ("charge", "succeeded"),
+    ("payment_failed", False): ("charge", "returned"),
+    ("payment_charged_back", False): ("charge", "disputed"),
+    ("payment_charged_back", True): ("charge", "disputed"),
+    ("payment_refunded", False): ("refund", "succeeded"),
+    ("refund_funds_returned", True): ("refund", "returned"),
+}
+_FEES: Final = ("gocardless_fee", "app_fee", "surcharge_fee")
+
+
+class _Reading(msgspec.Struct):
+    """How far a payout's items have been read. They have no ids, so their places name them."""
+
+    payout: Payout
+    after: str = ""
+    count: int = 0
+    # What the items come to, and what their lines do in whole cents.
+    exact_cents: Decimal = Decimal(0)
+    booked_cents: int = 0
+
+
+class _Cursor(msgspec.Struct):
+    # When the first and the last payout that were read were made, and those read of that instant.
+    first_at: datetime | None = None
+    since: datetime | None = None
+    done: list[str] = []
+    reading: _Reading | None = None
+    # Those last seen bounced, which GoCardless may send again, and how often any has turned.
+    bounced: list[str] = []
+    turns: int = 0
+
+
+async def read_report(api: Api, name: str, options: Options, position: str) -> Report:
+    cursor = _Cursor(since=options.payouts_from)
+    if position:
+        cursor = msgspec.json.decode(position, type=_Cursor)
+    reading = cursor.reading or await _next_payout(api, cursor)
+    told = await (_read_on(api, cursor, reading) if reading else _follow_bounces(api, cursor))
+    for payout, line in told:
+        line.provider, line.source, line.currency = name, "statement", payout.currency
+        line.digest = digest(line.SerializeToString(deterministic=True))
+        line.effective_at.FromDatetime(payout.created_at)
+        # Merchants are paid from the bank account, so the money has to be there first.
+        if payout.arrival_date:
+            line.eligible_at.FromDatetime(at_hour(payout.arrival_date, 0, SYDNEY))
+        if options.settles_to == "merchant":
+            (line.merchant_id,), line.payout_reference = options.merchants, payout.id
+    lines = [line for _, line in told]
+    return Report(lines, msgspec.json.encode(cursor).decode(), is_last=reading is None)
+
+
+async def _next_payout(api: Api, cursor: _Cursor) -> _Reading | None:
+    query = {"currency": CURRENCY}
+    if cursor.since:
+        query["created_at[gte]"] = timestamp(cursor.since)
+    unread = [p async for p in api.each("payouts", query, Payout) if p.id not in cursor.done]
+    oldest = min(unread, key=lambda each: (each.created_at, each.id), default=None)
+    if oldest is None or oldest.status == "pending":
+        return None
+    if oldest.status not in ("paid", "bounced"):
+        raise Fault(200, f"payout {oldest.id} has the unknown status {oldest.status[:40]!r}")
+    return _Reading(oldest)
+
+
+async def _read_on(
+    api: Api, cursor: _Cursor, reading: _Reading
+) -> list[tuple[Payout, Observation]]:
+    payout = reading.payout
+    try:
+        page = await api.page("payout_items", {"payout": payout.id}, PayoutItem, reading.after)
+    except Fault as fault:
+        if fault.http_status != 410:
+            raise
+        # Items are kept for six months. What they would have explained goes to suspense.
+        page = Page([], "")
+    query = {
+        "resource_type": "payments",
+        "action": "chargeback_cancelled",
+        "created_at[lte]": timestamp(payout.created_at),
+    }
+    won = {each.links.payment async for each in api.each("events", query, Event)}
+    lines = _item_lines(reading, page.rows, won)
+    reading.after, reading.count = page.after, reading.count + len(page.rows)
+    reading.exact_cents += sum(item.amount for item in page.rows)
+    reading.booked_cents += sum(line.net_cents for line in lines)
+    cursor.reading = reading
+    if not page.after:
+        lines += _closing_lines(reading)
+        same_instant = cursor.done if cursor.since == payout.created_at else []
+        cursor.since, cursor.done = payout.created_at, [*same_instant, payout.id]
+        cursor.first_at, cursor.reading = cursor.first_at or payout.created_at, None
+        if payout.status == "bounced":
+            lines.append(_turn(cursor, payout))
+    return [(payout, line) for line in lines]
+
+
+def _item_lines(
+    reading: _Reading, items: Sequence[PayoutItem], won: Collection[str | None]
+) -> list[Observation]:
+    """A fee loses its fraction of a cent, so that no merchant pays more than cost.
+
+    It is folded into its payment's settlement if that is on the same page.
+    """
+    lines = [
+        _item_line(f"{reading.payout.id}/{place}", item, won)
+        for place, item in enumerate(items, reading.count)
+    ]
+    settlements = {s.reference: s for s in lines if (s.kind, s.state) == ("charge", "succeeded")}
+    kept = []
+    for line in lines:
+        settlement = settlements.get(line.reference)
+        if line.state == "fee" and settlement and line.fee_cents > 0:
+            settlement.fee_cents += line.fee_cents
+            settlement.net_cents += line.net_cents
+        elif line.net_cents or line.state != "fee":
+            kept.append(line)
+    return kept
+
+
+def _item_line(name: str, item: PayoutItem, won: Collection[str | None]) -> Observation:
+    cents, links = int(item.amount), item.links
+    kind, state = _MOVEMENTS.get((item.type, cents > 0), ("", "unrecognised"))
+    reference = links.refund or links.payment or name
+    line = Observation(event_id=name, code=item.type, reference=reference, net_cents=cents)
+    if item.type in _FEES and reference != name:
+        line.kind, line.state = "refund" if links.refund else "charge", "fee"
+        line.fee_cents = -cents
+        return line
+    if item.type == "payment_paid_out" and links.payment in won:
+        state = "disputed"
+    line.kind, line.state, line.amount_cents = kind, state, abs(cents)
+    if state == "disputed":
+        turn = "won" if cents > 0 else "opened"
+        line.dispute.CopyFrom(DisputeNews(reference=reference, state=turn, amount_cents=abs(cents)))
+    return line
+
+
+def _closing_lines(reading: _Reading) -> Iterator[Observation]:
+    """GoCardless rounds only the total. The payout's own line bears the fractions, as its fee."""
+    payout, booked_cents = reading.payout, reading.booked_cents
+    gap = payout.amount - reading.exact_cents
+    if abs(gap) > Decimal("0.5"):
+        cents = round(gap)
+        booked_cents += cents
+        yield Observation(
+            event_id=f"{payout.id}/rest",
+            state="unrecognised",
+            code="unexplained_amount",
+            reference=payout.id,
+            amount_cents=abs(cents),
+            net_cents=cents,
+        )
+    line = _sweep(payout.id, payout, "succeeded", -booked_cents)
+    line.fee_cents = booked_cents - payout.amount
+    yield line
+
+
+async def _follow_bounces(api: Api, cursor: _Cursor) -> list[tuple[Payout, Observation]]:
+    """A payout can bounce days after it was read as paid, and be paid again after that."""
+    if not (cursor.first_at and cursor.since):
+        return []
+    query = {
+        "currency": CURRENCY,
+        "status": "bounced",
+        "created_at[gte]": timestamp(cursor.first_at),
+        "created_at[lte]": timestamp(cursor.since),
+    }
+    bounced = {each.id: each async for each in api.each("payouts", query, Payout)}
+    read = (p for p in bounced.values() if p.created_at < cursor.since or p.id in cursor.done)
+    turned = [each for each in read if each.id not in cursor.bounced]
+    for gone in [each for each in cursor.bounced if each not in bounced]:
+        if (payout := await api.get("payouts", gone, Payout)).status == "paid":
+            turned.append(payout)
+    return [(payout, _turn(cursor, payout)) for payout in turned]
+
+
+def _turn(cursor: _Cursor, payout: Payout) -> Observation:
+    cursor.turns += 1
+    name = f"{payout.id}/turn_{cursor.turns}"
+    if payout.status == "bounced":
+        cursor.bounced.append(payout.id)
+        return _sweep(name, payout, "returned", payout.amount)
+    cursor.bounced.remove(payout.id)
+    return _sweep(name, payout, "succeeded", -payout.amount)
+
+
+def _sweep(name: str, payout: Payout, state: str, net_cents: int) -> Observation:
+    return Observation(
+        kind="sweep",
+        state=state,
+        event_id=name,
+        code="bounced" if state == "returned" else "paid",
+        reference=payout.id,
+        bank_reference=payout.reference or "",
+        amount_cents=payout.amount,
+        net_cents=net_cents,
+    )
