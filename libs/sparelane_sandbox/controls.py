@@ -29,6 +29,10 @@ class Panel:
             await self._database.transact(partial(store.save_controls, controls=controls))
             self.controls = controls
 
+    @property
+    def calls_left(self) -> int:
+        return max((self.controls.rate_limit_per_second or 0) - self._calls[""], 0)
+
     def admit_call(self, endpoint: str = "") -> bool:
         """Counts a call against the rate limit of the current real second."""
         if not (limit := self.controls.rate_limit_per_second):

@@ -11,6 +11,8 @@ from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment, Key
 from sparelane_sandbox import api, authenticate, back_office, http, store, stripe, webhooks
 from sparelane_sandbox.controls import Panel
+from sparelane_sandbox.gocardless.objects import GoCardlessWire
+from sparelane_sandbox.gocardless.routes import routes as gocardless_routes
 from sparelane_sandbox.handlers import Provider
 from sparelane_sandbox.records import OWN_WIRE
 from sparelane_sandbox.wire import Wire
@@ -36,8 +38,10 @@ def build(service: Service) -> None:
     wires: dict[str, Wire] = {
         OWN_WIRE: api.OwnWire(settings.webhook_secret.get_secret_value()),
         stripe.NAME: stripe.StripeWire(settings.webhook_secret.get_secret_value()),
+        GoCardlessWire.name: GoCardlessWire(settings.webhook_secret.get_secret_value()),
     }
-    pages_url = settings.provider_url.rstrip("/") + authenticate.PATH
+    own_url = settings.provider_url.rstrip("/")
+    pages_url = own_url + authenticate.PATH
     provider = Provider(service, panel, wires, pages_url)
     courier = webhooks.Courier(settings.public_url, wires)
 
@@ -52,6 +56,7 @@ def build(service: Service) -> None:
             *stripe.routes(service.database, provider, panel, key, settings.provider_url),
             *authenticate.routes(service.database, provider),
             *back_office.routes(service.database, panel, wires, key),
+            *gocardless_routes(service.database, provider, panel, key, own_url),
         ],
         exception_handlers={msgspec.DecodeError: http.refuse_input, Exception: http.report_fault},
         max_body_size=_BODY_BYTES_MAX,

@@ -27,6 +27,10 @@ def sydney_date(at: datetime) -> date:
     return at.astimezone(_SYDNEY).date()
 
 
+def is_banking_day(day: date) -> bool:
+    return _HOLIDAYS.is_working_day(day)
+
+
 def debit_result_at(made_at: datetime) -> datetime:
     return _later(sydney_date(made_at), banking_days=2, hour=8)
 

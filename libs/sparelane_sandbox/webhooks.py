@@ -66,15 +66,18 @@ class Courier:
         """Returns those that are done with. If there are none it raises, to be retried."""
         by_payment = defaultdict(list)
         for webhook in sorted(due, key=attrgetter("due_at", "number")):
-            by_payment[webhook.subject_id].append(webhook)
+            is_alone = self._wires[webhook.provider].events_per_webhook == 1
+            by_payment[webhook.subject_id if is_alone else webhook.provider].append(webhook)
         done: list[Webhook] = []
 
         async def work(queues: Iterator[list[Webhook]]) -> None:
             # A failure ends the worker, so that a platform that is down is not flooded.
             for queue in queues:
-                for webhook in queue:
-                    await self._post(webhook)
-                    done.append(webhook)
+                wire = self._wires[queue[0].provider]
+                for start in range(0, len(queue), wire.events_per_webhook):
+                    some = queue[start : start + wire.events_per_webhook]
+                    await self._post(wire.bundle(some))
+                    done.extend(some)
 
         queues = iter(by_payment.values())
         workers = [work(queues) for _ in range(min(len(by_payment), _IN_FLIGHT_MAX))]

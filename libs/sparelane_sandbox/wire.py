@@ -7,6 +7,7 @@ kept apart by wire. Webhooks go to /v1/webhooks/NAME, so the platform's profile 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Final, Literal
 
 from sparelane.ids import new_id
@@ -26,6 +27,8 @@ _PREFIXES: Final = {
 class Wire(ABC):
     # The `provider` of its payments.
     name: str
+    # With more than one, webhooks that are due together go in one request, made by `bundle`.
+    events_per_webhook = 1
 
     def new_id(self, what: Named) -> str:
         """The books list payments in the order of their ids, so later ones should sort later."""
@@ -34,6 +37,9 @@ class Wire(ABC):
     @abstractmethod
     def webhook_body(self, event_id: str, news: Announcement) -> bytes | None:
         """None, if this provider sends no webhook for such news."""
+
+    def bundle(self, webhooks: Sequence[Webhook]) -> Webhook:
+        return webhooks[0]
 
     @abstractmethod
     def sign(self, webhook: Webhook) -> dict[str, str]:

@@ -33,10 +33,21 @@ def stripe_profile(url: str) -> dict[str, Any]:
     }
 
 
+def gocardless_profile(url: str) -> dict[str, Any]:
+    return {
+        "provider": "gocardless",
+        "url": url,
+        "access_token": "env:SPARELANE_PROVIDER_KEY",
+        "webhook_secret": "env:SPARELANE_WEBHOOK_SECRET",
+        "calls_per_second": 50_000,
+    }
+
+
 # For each `--provider`: the profile of that name, given the sandbox's URL.
 PROFILES: Final[Mapping[str, Callable[[str], dict[str, Any]]]] = {
     "sandbox": sandbox_profile,
     "stripe": stripe_profile,
+    "gocardless": gocardless_profile,
 }
 
 

@@ -179,12 +179,10 @@ class GoCardlessAdapter(Charging, Reporting, HostingSetups):
 
 
 def _setup(request: BillingRequest) -> Setup:
-    mandate, account = (
-        request.links.mandate_request_mandate,
-        request.resources.customer_bank_account,
-    )
+    mandate = request.links.mandate_request_mandate
     if request.status != "fulfilled" or not mandate:
         return Setup("failed" if request.status == "cancelled" else "open", request.id)
     # A BECS mandate goes to the bank with its first payment, so `active` is not waited for.
+    account = request.resources.customer_bank_account
     ending = (account and account.account_number_ending) or ""
     return Setup("saved", request.id, token=mandate, last4=ending[-4:], mandate_reference=mandate)

@@ -119,19 +119,21 @@ def _item_lines(
 ) -> list[Observation]:
     """A fee loses its fraction of a cent, so that no merchant pays more than cost.
 
-    It is folded into its payment's settlement if that is on the same page.
+    It is folded into the line that it is for, if that is on the same page: a surcharge into the
+    failure or chargeback, and any other into the settlement.
     """
     lines = [
         _item_line(f"{reading.payout.id}/{place}", item, won)
         for place, item in enumerate(items, reading.count)
     ]
-    settlements = {s.reference: s for s in lines if (s.kind, s.state) == ("charge", "succeeded")}
+    charges = (line for line in lines if line.kind == "charge" and line.state != "fee")
+    bearers = {(line.reference, line.state != "succeeded"): line for line in charges}
     kept = []
     for line in lines:
-        settlement = settlements.get(line.reference)
-        if line.state == "fee" and settlement and line.fee_cents > 0:
-            settlement.fee_cents += line.fee_cents
-            settlement.net_cents += line.net_cents
+        bearer = bearers.get((line.reference, line.code == "surcharge_fee"))
+        if line.state == "fee" and bearer and line.fee_cents > 0:
+            bearer.fee_cents += line.fee_cents
+            bearer.net_cents += line.net_cents
         elif line.net_cents or line.state != "fee":
             kept.append(line)
     return kept

@@ -1,0 +1,1 @@
+"""GoCardless's wire format. A sandbox token stands for a mandate's id."""
