@@ -32,17 +32,24 @@ class Gateway:
     """Verifies each webhook, notes it, and answers with `status` once `open` is set."""
 
     def __init__(self, secret):
+        self.secret = secret
         self.verifier = Webhook(secret)
         self.status = 204
         self.open = asyncio.Event()
         self.open.set()
         self.received = []
+        # What other wires have sent, unread: each request's body and headers.
+        self.foreign = []
 
     async def receive(self, request):
         event = self.verifier.verify(await request.read(), dict(request.headers))
         self.received.append(event | {"id": request.headers["webhook-id"]})
         await self.open.wait()
         return web.Response(status=self.status)
+
+    async def keep(self, request):
+        self.foreign.append((await request.read(), request.headers))
+        return web.Response(status=204)
 
     def about(self, key):
         return [event for event in self.received if event["data"]["payment_id"] == key]
@@ -118,6 +125,7 @@ async def running(tmp_path_factory):
         )
         app = web.Application()
         app.router.add_post("/v1/webhooks/sandbox", gateway.receive)
+        app.router.add_post("/v1/webhooks/{wire}", gateway.keep)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         exits.push_async_callback(runner.cleanup)

@@ -124,5 +124,6 @@ def check_other_sources(facts: Facts) -> Iterator[Violation]:
 def _carried(facts: Facts) -> list[Allocation]:
     """What payouts have carried, or the next one will. Those of a released payout were copied."""
     ended = {e.id for e in facts.outgoing.values() if e.state in ("FAILED", "RETURNED")}
-    released = ended | facts.ever_late
-    return [each for each in facts.allocations if each.payout_id not in released]
+    # An observed payout's allocations only repeat the provider's report.
+    apart = ended | facts.ever_late | {p.id for p in facts.payouts.values() if p.observed}
+    return [each for each in facts.allocations if each.payout_id not in apart]

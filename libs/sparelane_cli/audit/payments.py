@@ -36,7 +36,8 @@ class Outgoing(NamedTuple):
 
 
 def list_outgoing(payouts: Iterable[Payout], refunds: Iterable[Refund]) -> Iterator[Outgoing]:
-    for each in payouts:
+    # An observed payout is the provider's own doing.
+    for each in (payout for payout in payouts if not payout.observed):
         state = Payout.State.Name(each.state)
         state = _PAYOUT_STATES.get(state, state)
         yield Outgoing(each.id, "payout", each.merchant_id, each.provider, each.amount_cents, state)
