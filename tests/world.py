@@ -256,14 +256,17 @@ def _accepted(response):
 
 
 @asynccontextmanager
-async def run_world(*, replicas=1, own_servers=False, data=None, start=START, provider="sandbox"):
+async def run_world(
+    *, replicas=1, own_servers=False, servers=None, data=None, start=START, provider="sandbox"
+):
     """With `own_servers`, the stack runs PostgreSQL and NATS itself, so a test can kill them.
 
-    A `data` folder outlasts the stack.
+    A `data` folder and any given `servers` outlast the stack.
     """
     async with AsyncExitStack() as exits:
         data = data or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
-        servers = None if own_servers else await exits.enter_async_context(fresh_servers())
+        if not (own_servers or servers):
+            servers = await exits.enter_async_context(fresh_servers())
         stack = await exits.enter_async_context(
             run_stack(data, clock=start, replicas=replicas, servers=servers, provider=provider)
         )
