@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from sparelane_cli.bank_files.commands import bank_files
 from sparelane_cli.bench.commands import bench
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
@@ -27,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(import_commands)
+app.add_typer(bank_files, name="bank-files")
 app.add_typer(bench, name="bench")
 app.add_typer(statements, name="statements")
 

@@ -7,3 +7,7 @@ import typer
 
 Data = Annotated[Path, typer.Option(metavar="DIR", help="The stack's data directory.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Url = Annotated[
+    str | None,
+    typer.Option(envvar="SPARELANE_URL", help="The gateway, if not that of the stack in DIR."),
+]

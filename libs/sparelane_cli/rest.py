@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Final, TypeVar
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -30,8 +31,9 @@ _PATIENT: Final = aiohttp.ClientTimeout(sock_connect=10)
 
 
 class Refused(Failure):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, code: str = "") -> None:
         super().__init__(message)
+        self.code = code
         self.status = status
 
 
@@ -98,7 +100,7 @@ class Api:
                 detail = (content or {}).get("detail", "Is that a Sparelane gateway?")
                 cause = f"{url} answered {response.status}. {printable(str(detail))}"
                 if response.status not in _RETRIED:
-                    raise Refused(response.status, cause)
+                    raise Refused(response.status, cause, (content or {}).get("code", ""))
                 if (after := response.headers.get("Retry-After", "")).isdecimal():
                     asked_seconds = min(int(after), RETRY_AFTER_SECONDS_MAX)
             if (wait_seconds := next(waits, None)) is None:
@@ -123,3 +125,16 @@ def batches(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
 async def connect(url: str, key: str) -> AsyncIterator[Api]:
     async with aiohttp.ClientSession(timeout=_TIMEOUT) as http:
         yield Api(http, url.rstrip("/"), key)
+
+
+def check_url(url: str | None) -> None:
+    if url and not _is_web_address(url):
+        raise Failure(f"{url!r} is not a gateway's URL, such as http://127.0.0.1:8000.")
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.username is None

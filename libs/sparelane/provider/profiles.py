@@ -17,6 +17,7 @@ from sparelane.runtime.settings import Environment
 # those in use are imported, as a provider's SDK is slow to load.
 _MODULES: Final = {
     "gocardless": "sparelane.provider.gocardless",
+    "aba": "sparelane.provider.aba.adapter",
     "sandbox": "sparelane.provider.sandbox",
     "stripe": "sparelane.provider.stripe",
 }

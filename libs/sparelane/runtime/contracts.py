@@ -7,13 +7,13 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from sparelane.attempts.v1 import attempts_pb2, disputes_pb2, mandates_pb2
+from sparelane.attempts.v1 import attempts_pb2, debit_files_pb2, disputes_pb2, mandates_pb2
 from sparelane.bills.v1 import bills_pb2, customers_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2, keys_pb2
 from sparelane.ledger.v1 import ledger_pb2
 from sparelane.notifier.v1 import notifier_pb2, webhooks_pb2
-from sparelane.payouts.v1 import accounts_pb2, payouts_pb2
+from sparelane.payouts.v1 import accounts_pb2, credit_files_pb2, payouts_pb2
 from sparelane.reconciler.v1 import reconciler_pb2
 
 # The owner of the calls that every process serves.
@@ -28,9 +28,11 @@ _FILES: Final = (
     mandates_pb2,
     attempts_pb2,
     disputes_pb2,
+    debit_files_pb2,
     ledger_pb2,
     payouts_pb2,
     accounts_pb2,
+    credit_files_pb2,
     reconciler_pb2,
     notifier_pb2,
     webhooks_pb2,

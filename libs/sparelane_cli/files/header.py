@@ -20,6 +20,8 @@ class Columns:
     money: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+    # No message quotes these, and a rejects file leaves them out.
+    secrets: tuple[str, ...] = ()
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # What this file calls a column, where the user has said.
     titles: Mapping[str, str] = field(default_factory=dict)

@@ -7,30 +7,35 @@ from functools import partial
 
 from sparelane.files.amounts import check_currency, parse_dollars
 from sparelane.files.dates import parse_time
+from sparelane_cli.files.bank_accounts import BANK_COLUMNS, parse_bank_account
 from sparelane_cli.files.header import Columns
 from sparelane_cli.files.records import Body, Form, given
 from sparelane_cli.files.references import parse_reference, parse_text
 from sparelane_cli.files.table import Row
 
 _PROVIDER_IDS = ("provider_reference", "provider_customer_reference")
+_METHOD = ("token", "last4", *BANK_COLUMNS, "provider")
 _WINDOW = ("days_before_due", "days_after_due")
 COLUMNS = Columns(
     required=(
         "customer_reference",
         "max_amount",
         "rail",
-        "token",
         "consent_date",
         "consent_evidence",
     ),
     optional=(
-        *("external_id", "last4", "backup_rail", "backup_token", "backup_last4", "max_monthly"),
+        *(*_METHOD, "backup_rail", *(f"backup_{name}" for name in _METHOD)),
+        *("external_id", "max_monthly"),
         *(*_PROVIDER_IDS, "starts_at", "expires_at", *_WINDOW, "state", "currency"),
     ),
     money=("max_amount", "max_monthly"),
     dates=("consent_date", "starts_at", "expires_at"),
     ids=("customer_reference", "token", "backup_token", "external_id", *_PROVIDER_IDS),
+    # The two are easily swapped.
+    secrets=("bsb", "account_number", "backup_bsb", "backup_account_number"),
     aliases={
+        "account_number": ("account_no", "bank_account", "bank_account_number", "acc_no"),
         "external_id": ("mandate_id",),
         "consent_date": ("consent_at", "consent_accepted_at", "accepted_at"),
         "consent_evidence": ("evidence",),
@@ -53,7 +58,7 @@ def _parse_mandate(row: Row, *, zone: tzinfo) -> Body:
     row.parse("currency", check_currency)
     customer = row.parse("customer_reference", parse_reference)
     methods = [_parse_method(row, "")]
-    if any(row.values.get(f"backup_{name}") for name in ("rail", "token", "last4")):
+    if any(row.values.get(f"backup_{name}") for name in ("rail", *_METHOD)):
         methods.append(_parse_method(row, "backup_"))
     parse_start = partial(parse_time, zone=zone)
     return given(
@@ -77,9 +82,16 @@ def _parse_mandate(row: Row, *, zone: tzinfo) -> Body:
     )
 
 
-def _parse_method(row: Row, prefix: str) -> dict[str, str]:
-    return given(
+def _parse_method(row: Row, prefix: str) -> Body:
+    method = given(
         rail=row.parse(f"{prefix}rail", partial(_parse_choice, RAILS)),
+        provider=row.optional(f"{prefix}provider", parse_reference),
+    )
+    # A provider's export may give the bank details beside its token.
+    has_details = any(row.values.get(prefix + name) for name in BANK_COLUMNS)
+    if method["rail"] == "becs" and has_details and not row.values.get(f"{prefix}token"):
+        return method | {"bank_account": parse_bank_account(row, prefix)}
+    return method | given(
         token=row.parse(f"{prefix}token", parse_reference),
         last4=row.optional(f"{prefix}last4", _parse_last4),
     )
@@ -92,9 +104,12 @@ def _parse_last4(text: str) -> str:
     return text.zfill(4)
 
 
-def _derive_id(customer: str, method: dict[str, str]) -> str:
+def _derive_id(customer: str, method: Body) -> str:
     """Leaves out the terms, so that a row with a corrected ceiling makes no second mandate."""
-    text = "\n".join((customer, method["rail"], method["token"]))
+    account = method.get("bank_account")
+    # A whole account number could be found from its digest by trying them all.
+    token = account["bsb"] + account["number"][-3:] if account else method["token"]
+    text = "\n".join((customer, method["rail"], token))
     return f"import-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
 

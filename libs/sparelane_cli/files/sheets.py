@@ -33,6 +33,10 @@ class DateCell(str):
     """A cell that the workbook stores as a date, in ISO form."""
 
 
+class NumberCell(str):
+    """A cell that the workbook stores as a number, and so without any leading zeros."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     name: str
@@ -114,7 +118,9 @@ def _as_text(cell: object) -> str:
     match cell:
         case float() if abs(cell) < 1e15:
             # Six places drop the noise that formulas leave, and keep a real fraction of a cent.
-            return f"{cell:.6f}".rstrip("0").rstrip(".")
+            return NumberCell(f"{cell:.6f}".rstrip("0").rstrip("."))
+        case int() if abs(cell) < 1e15:
+            return NumberCell(cell)
         case float() | int() if abs(cell) >= 1e15:
             # A spreadsheet keeps 15 digits, so the rest are already lost.
             return f"{cell:E}"

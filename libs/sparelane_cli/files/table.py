@@ -16,6 +16,9 @@ T = TypeVar("T")
 
 # What a rejects file adds, and is known by.
 REJECT_COLUMNS: Final = ("rejected_row", "rejected_reason")
+# What it has in the place of a secret.
+HIDDEN: Final = "(hidden)"
+_NUMBER: Final = re.compile(r"\D{0,3}[\d -]{4,}\D?")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Row:
     # As the file has them.
     cells: list[str]
 
-    def parse(self, column: str, parser: Callable[[str], T]) -> T:
+    def parse(self, column: str, parser: Callable[[str], T], *, secret: bool = False) -> T:
         """Adds the column and the value to the parser's ValueError."""
         value = self.values.get(column, "")
         try:
@@ -41,7 +44,8 @@ class Row:
                 raise ValueError("holds a NUL character; remove it")
             return parser(value)
         except ValueError as error:
-            raise ValueError(f"{column} {shown(value)} {error}") from None
+            named = column if secret else f"{column} {shown(value)}"
+            raise ValueError(f"{named} {error}") from None
 
     def optional(self, column: str, parser: Callable[[str], T]) -> T | None:
         return self.parse(column, parser) if self.values.get(column) else None
@@ -89,9 +93,20 @@ class Table:
     def as_text(self, cells: list[str]) -> list[str]:
         """An id that a workbook turned into a date must not pass for a good one in a CSV."""
         ids = {self._places.get(name) for name in self.columns.ids}
+        cells = self._without_secrets(cells)
         return [
             "#VALUE!" if place in ids and isinstance(cell, DateCell) else cell
             for place, cell in enumerate(cells)
+        ]
+
+    def _without_secrets(self, cells: list[str]) -> list[str]:
+        # In a row with too many cells, or too few, a secret may be that far from its column.
+        shift = len(cells) - len(self.header)
+        places = [self._places[name] for name in self.columns.secrets if name in self._places]
+        near = {place + n for place in places for n in range(min(shift, 0), max(shift, 0) + 1)}
+        return [
+            HIDDEN if cell and (n in places or (n in near and _NUMBER.fullmatch(cell))) else cell
+            for n, cell in enumerate(cells)
         ]
 
     def _find(self, cells: list[str]) -> dict[str, int]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sparelane_cli.options import AsJson, Data
+from sparelane_cli.options import AsJson, Data, Url
 from sparelane_cli.stack.files import DEFAULT_DATA
 
 File = Annotated[Path, typer.Argument(help="A CSV or xlsx file.")]
@@ -27,10 +27,6 @@ Rejects = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would happen. Store nothing.")]
 Amend = Annotated[bool, typer.Option("--amend", help="Update those that exist and differ.")]
 Draft = Annotated[bool, typer.Option("--draft", help="Hold new bills until they are released.")]
-Url = Annotated[
-    str | None,
-    typer.Option(envvar="SPARELANE_URL", help="The gateway, if not that of the stack in DIR."),
-]
 Key = Annotated[
     str | None, typer.Option(envvar="SPARELANE_API_KEY", help="The merchant's API key.")
 ]

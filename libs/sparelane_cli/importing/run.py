@@ -1,7 +1,6 @@
 """Runs an import for the command line."""
 
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -12,7 +11,7 @@ from sparelane_cli.importing.engine import import_file
 from sparelane_cli.importing.kinds import Kind
 from sparelane_cli.importing.report import Imported, describe
 from sparelane_cli.progress import count
-from sparelane_cli.rest import Api, Refused, connect
+from sparelane_cli.rest import Api, Refused, check_url, connect
 from sparelane_cli.stack.ready import read_ready
 from sparelane_cli.stack.signals import run_interruptibly
 from sparelane_cli.text import print_json
@@ -34,8 +33,7 @@ def run_import(
 ) -> None:
     if not key or not (key.isascii() and key.isprintable()):
         raise Failure("Give a merchant's API key with --key or SPARELANE_API_KEY.")
-    if url and not _is_web_address(url):
-        raise Failure(f"{url!r} is not a gateway's URL, such as http://127.0.0.1:8000.")
+    check_url(url)
     titles = _parse_titles(column or [])
     try:
         cents = None if expect_total is None else parse_signed_dollars(expect_total)
@@ -79,11 +77,3 @@ async def _check_key(merchant: Api) -> None:
         if refusal.status not in (401, 403, 422):
             raise
         raise Failure(f"The key is not a merchant's API key at {merchant.url}.") from None
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return False
-    return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.username is None

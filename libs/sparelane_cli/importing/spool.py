@@ -1,6 +1,7 @@
 """Holds a file's lines on disk between checking and sending, and relates rows of one object.
 
 So memory stays flat, and what is sent is what was checked, even if the file changes meanwhile.
+Lines may hold bank details, so they are encrypted under a key that never leaves the process.
 """
 
 import hashlib
@@ -11,6 +12,7 @@ from contextlib import closing, contextmanager
 from typing import Final, NamedTuple
 
 import msgspec
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from sparelane_cli.errors import Failure
 from sparelane_cli.files.records import Form, Line, Record, Skipped
@@ -31,7 +33,7 @@ _RELATE: Final = """
         above AS (PARTITION BY key ORDER BY row ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 """
 _READ: Final = """
-    SELECT line, first_row, is_same, version_before, version_max
+    SELECT row, line, first_row, is_same, version_before, version_max
     FROM lines LEFT JOIN related USING (row) ORDER BY row
 """
 
@@ -59,13 +61,16 @@ class Spool:
     def __init__(self, database: sqlite3.Connection, form: Form) -> None:
         self._database, self._form = database, form
         self.size = 0
+        self._secret = AESGCM.generate_key(256)
+        self._cipher = AESGCM(self._secret)
 
     def add(self, lines: list[Line]) -> None:
         self.size += len(lines)
-        pickled = ((line.row, pickle.dumps(line)) for line in lines)
-        self._database.executemany("INSERT INTO lines VALUES (?, ?)", pickled)
+        encrypt, digest = self._cipher.encrypt, self._digest
+        sealed = ((each.row, encrypt(_nonce(each.row), pickle.dumps(each), None)) for each in lines)
+        self._database.executemany("INSERT INTO lines VALUES (?, ?)", sealed)
         records = (
-            (line.row, _digest(self._key(line)), line.body.get("version", 1), _digest(line.body))
+            (line.row, digest(self._key(line)), line.body.get("version", 1), digest(line.body))
             for line in lines
             if isinstance(line, Record)
         )
@@ -74,8 +79,8 @@ class Spool:
     def read(self) -> Iterator[Entry]:
         """In the order of the file, once. Of rows for one object and version, the first counts."""
         self._database.execute(_RELATE)
-        for pickled, first_row, is_same, *versions in self._database.execute(_READ):
-            line: Line = pickle.loads(pickled)
+        for row, sealed, first_row, is_same, *versions in self._database.execute(_READ):
+            line: Line = pickle.loads(self._cipher.decrypt(_nonce(row), sealed, None))
             if not isinstance(line, Record):
                 yield line
             elif first_row in (None, line.row):
@@ -90,9 +95,14 @@ class Spool:
     def _key(self, record: Record) -> list[str]:
         return [record.body[name] for name in self._form.key]
 
+    def _digest(self, value: object) -> bytes:
+        content = msgspec.json.encode(value)
+        return hashlib.blake2b(content, digest_size=16, key=self._secret).digest()
 
-def _digest(value: object) -> bytes:
-    return hashlib.blake2b(msgspec.json.encode(value), digest_size=16).digest()
+
+def _nonce(row: int) -> bytes:
+    """Each row is stored once."""
+    return row.to_bytes(12)
 
 
 @contextmanager

@@ -50,6 +50,18 @@ PROFILES: Final[Mapping[str, Callable[[str], dict[str, Any]]]] = {
     "gocardless": gocardless_profile,
 }
 
+# Every stack has it, last, so that it serves only those who name it. No bank has these numbers.
+BANK_PROFILE: Final = {
+    "provider": "aba",
+    "sandbox": True,
+    "bank": "XXX",
+    "bsb": "000-000",
+    "account_number": "00000000",
+    "account_name": "Sparelane sandbox",
+    "credit_user_id": "000000",
+    "debit_user_id": "000000",
+}
+
 
 def choose_providers(data: Path, provider: str) -> list[str]:
     """The one asked for, then the plain sandbox for what that cannot do.
@@ -66,4 +78,4 @@ def choose_providers(data: Path, provider: str) -> list[str]:
 
 
 def make_profiles(providers: Iterable[str], sandbox_url: str) -> Profiles:
-    return {name: PROFILES[name](sandbox_url) for name in providers}
+    return {name: PROFILES[name](sandbox_url) for name in providers} | {"bank": BANK_PROFILE}

@@ -3,6 +3,7 @@ from typing import Any, Final
 
 from sparelane.attempts.v1 import attempts_pb2, disputes_pb2
 from sparelane.attempts.v1 import mandates_pb2 as pb
+from sparelane.provider.aba.serve import serve_bank_files
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.serve import serve_payments
@@ -51,6 +52,7 @@ def build(service: Service) -> None:
     service.read(attempts_pb2.ListRetryPoliciesRequest, policies.list_policies)
 
     serve_payments(service, charges.CHARGES, providers)
+    serve_bank_files(service, charges.CHARGES, providers, "debit")
     service.consume(
         "bills", {("lease.issued", "lease.recalled"): partial(leases.take_leases, providers)}
     )

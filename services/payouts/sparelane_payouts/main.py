@@ -3,6 +3,7 @@ from functools import partial
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.payouts.v1 import accounts_pb2
 from sparelane.payouts.v1 import payouts_pb2 as pb
+from sparelane.provider.aba.serve import serve_bank_files
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.serve import serve_payments
@@ -26,6 +27,7 @@ from sparelane_payouts.store import ACCOUNTS, DISBURSEMENTS, DUPLICATES, PAYEES
 def build(service: Service) -> None:
     providers = connect_providers(service)
     serve_payments(service, sending.SENDING, providers)
+    serve_bank_files(service, sending.SENDING, providers, "credit")
 
     async def note_settings(tx: Tx, events: list[Event]) -> None:
         if service.settings.sandbox:

@@ -1,0 +1,188 @@
+"""Puts queued lines into a file, a batch at a time, if the authority for each still holds."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Final, Generic
+
+import sqlalchemy as sa
+
+from sparelane.ids import new_id
+from sparelane.ledger.v1.ledger_pb2 import ReserveRequest, ReserveResponse
+from sparelane.payments.v1 import bank_files_pb2 as pb
+from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider.aba import moves, writing
+from sparelane.provider.aba.adapter import BankFiles
+from sparelane.provider.aba.file import (
+    BankFile,
+    Direction,
+    Line,
+    State,
+    processing_date,
+    reference_of,
+)
+from sparelane.provider.aba.queue import clear_if_caught_up
+from sparelane.provider.aba.store import FILES, IS_QUEUED, LINES, Contents
+from sparelane.provider.bank_accounts import Vault
+from sparelane.provider.desk import Owner
+from sparelane.provider.observe import Heard, observe
+from sparelane.provider.payment import LIVE, P
+from sparelane.refusal import Refusal
+from sparelane.rows import replace
+from sparelane.runtime.consumer import frozen
+from sparelane.runtime.database import Tx
+from sparelane.runtime.merchants import read_calendar
+from sparelane.runtime.service import Service
+from sparelane.runtime.timers import BATCH_SIZE_MAX
+from sparelane.runtime.validation import invalid
+from sparelane.runtime.writes import Command
+
+Commands = list[Command[pb.IssueBankFileRequest]]
+
+_ID_KINDS: Final[Mapping[Direction, str]] = {"debit": "dbf", "credit": "crf"}
+# The transaction codes of a file's lines, and of its balancing record.
+_CODES: Final[Mapping[Direction, tuple[int, int]]] = {
+    "debit": (writing.DEBIT, writing.CREDIT),
+    "credit": (writing.CREDIT, writing.DEBIT),
+}
+# The services that can take away the authority for a payment.
+_AUTHORITIES: Final = ("gateway", "bills", "ledger")
+
+
+class Issuer(Generic[P]):
+    def __init__(
+        self, service: Service, owner: Owner[P], direction: Direction, banks: Sequence[BankFiles]
+    ) -> None:
+        self._service = service
+        self._owner = owner
+        self._direction = direction
+        self._banks = {b.name: (b.options, s) for b in banks if (s := b.sender(direction))}
+        self._vault = Vault(service)
+        self._contents = Contents(service)
+
+    async def catch_up(self, commands: Commands) -> Commands:
+        """A cancellation, pause or dispute that came before the request must count."""
+        if self._direction == "credit":
+            # Even with no claims, the ledger first books all that is known elsewhere.
+            await self._service.client.call(ReserveRequest(), ReserveResponse)
+        for consumer in self._service.consumers:
+            if consumer.producer in _AUTHORITIES:
+                await consumer.catch_up()
+        return commands
+
+    async def issue(self, tx: Tx, commands: Commands) -> list[pb.BankFile | Refusal]:
+        return [
+            await self._begin(tx, each.request.provider, each.caller.person) for each in commands
+        ]
+
+    async def _begin(self, tx: Tx, wanted: str, person: str) -> pb.BankFile | Refusal:
+        names = [name for name in self._banks if wanted in ("", name)]
+        if len(names) != 1:
+            listed = ", ".join(self._banks) or "there is none"
+            return invalid([f"provider: name a profile for {self._direction} files ({listed})"])
+        (name,) = names
+        once_cancelled = await FILES.select(tx, FILES.c.cancelled_at.is_not(None))
+        if revived := [file.id for file in once_cancelled if file.is_revived]:
+            detail = f"File {revived[0]} was lodged though cancelled. Confirm it first."
+            return Refusal("FAILED_PRECONDITION", "CANCELLED_FILE_LODGED", detail)
+        if not await tx.db.scalar(
+            sa.select(sa.exists().where(IS_QUEUED, LINES.c.provider == name))
+        ):
+            detail = f"No {self._direction} waits for a file."
+            return Refusal("FAILED_PRECONDITION", "NOTHING_QUEUED", detail)
+
+        options, sender = self._banks[name]
+        file = BankFile(
+            id=new_id(_ID_KINDS[self._direction]),
+            provider=name,
+            processing_date=processing_date(await read_calendar(tx), options.cut_off, now=tx.now),
+            return_days=options.return_days,
+            issued_by=person,
+            created_at=tx.now,
+            work_at=tx.now,
+        )
+        await FILES.insert(tx, [file])
+        # The statement shows this beside the total, and so names the file.
+        header = writing.header(sender, file.id[-12:].upper(), file.processing_date)
+        await self._contents.append(tx, file.id, [header])
+        return moves.file_message(file)
+
+    async def work(self, tx: Tx, due: list[BankFile]) -> None:
+        """One batch of one file, so that no transaction grows with the file."""
+        file = due[0]
+        if file.state == "PREPARING":
+            file = await self._fill(tx, file)
+        else:
+            file = await moves.follow(self._owner, tx, file, holds_funds=self._direction == "debit")
+        await FILES.update(tx, [file])
+
+    async def _fill(self, tx: Tx, file: BankFile) -> BankFile:
+        options, sender = self._banks[file.provider]
+        query = LINES.query(
+            IS_QUEUED, LINES.c.provider == file.provider, LINES.c.id > file.last_line
+        )
+        lines = await LINES.fetch(tx, query.limit(BATCH_SIZE_MAX).with_for_update(key_share=True))
+        payments, objections = await self._check(tx, lines)
+        code, _ = _CODES[self._direction]
+        count, cents = file.line_count, file.total_cents
+        filed, withdrawn, records = list[Line](), list[Line](), list[str]()
+        is_full = False
+        for line in (each for each in lines if each.payment_id in payments):
+            if objections.get(line.payment_id):
+                withdrawn.append(replace(line, state="WITHDRAWN", overdue_at=None))
+                continue
+            has_room = count + options.balancing_record < options.lines_max
+            if is_full := not has_room or cents + line.amount_cents > writing.CENTS_MAX:
+                break
+            count, cents = count + 1, cents + line.amount_cents
+            filed.append(replace(line, state="FILED", file_id=file.id, overdue_at=None))
+            account = self._vault.open(payments[line.payment_id].destination)
+            records.append(writing.detail(sender, code, account, line.amount_cents, line.reference))
+
+        await LINES.update(tx, filed + withdrawn)
+        said = partial(Observation, state="cancelled", source="provider_query")
+        heard = [
+            Heard(said(payment_id=w.payment_id, code=objections[w.payment_id])) for w in withdrawn
+        ]
+        await observe(tx, self._owner, heard)
+        await self._contents.append(tx, file.id, records)
+        file = replace(
+            file,
+            line_count=count,
+            total_cents=cents,
+            withdrawn_count=file.withdrawn_count + len(withdrawn),
+            is_full=is_full,
+        )
+        if is_full or len(lines) < BATCH_SIZE_MAX:
+            return await self._finish(tx, file)
+        return replace(file, last_line=lines[-1].id)
+
+    async def _check(self, tx: Tx, lines: list[Line]) -> tuple[dict[str, P], dict[str, str]]:
+        """The payments that can be decided now, which stay locked, and why some must not go."""
+        held = await frozen(tx)
+        lines = [line for line in lines if held.isdisjoint((line.subject_id, line.merchant_id))]
+        async with self._owner.desk(tx, (line.subject_id for line in lines)) as desk:
+            payments = [desk.payments[line.payment_id] for line in lines]
+            # The others have yet to hear that they are queued.
+            pending = [payment for payment in payments if payment.status == "PENDING"]
+            objections = dict(await self._owner.objections(desk, pending))
+        ended = [payment for payment in payments if payment.status not in LIVE]
+        objections |= {payment.id: "ALREADY_DECIDED" for payment in ended}
+        return {payment.id: payment for payment in pending + ended}, objections
+
+    async def _finish(self, tx: Tx, file: BankFile) -> BankFile:
+        options, sender = self._banks[file.provider]
+        code, opposite = _CODES[self._direction]
+        records, totals = [], {code: file.total_cents, opposite: 0}
+        if options.balancing_record:
+            totals[opposite] = file.total_cents
+            reference = reference_of(file.id, self._direction)
+            records = [writing.detail(sender, opposite, sender.account, totals[code], reference)]
+        end = writing.trailer(
+            credits_cents=totals[writing.CREDIT],
+            debits_cents=totals[writing.DEBIT],
+            count=file.line_count + len(records),
+        )
+        await self._contents.append(tx, file.id, [*records, end])
+        await clear_if_caught_up(tx, file.provider, self._direction)
+        state: State = "ISSUED" if file.line_count else "EMPTY"
+        return moves.arrive(tx, await read_calendar(tx), replace(file, work_at=None), state)

@@ -1,0 +1,64 @@
+"""The tables. `attempts` keeps the debits in them, and `payouts` the credits."""
+
+import secrets
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Final
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from sparelane.provider.aba.file import BankFile, Line
+from sparelane.rows import Row
+from sparelane.runtime.database import Tx
+from sparelane.runtime.service import Service
+from sparelane.runtime.tables import Table, constant
+
+_NONCE_BYTES: Final = 12
+
+
+class Part(Row):
+    """Some records of a file, as they were written."""
+
+    id: int = 0
+    file_id: str
+    sealed: bytes
+
+
+class Return(Row):
+    """A return that has been read, so that it counts once."""
+
+    id: str
+    reference: str
+    return_code: str
+    amount_cents: int | None
+    outcome: str
+    person: str
+    created_at: datetime
+
+
+LINES: Final = Table("bank_lines", Line, serial=True)
+FILES: Final = Table("bank_files", BankFile)
+PARTS: Final = Table("bank_file_parts", Part, serial=True)
+RETURNS: Final = Table("bank_returns", Return)
+
+# Served by a partial index.
+IS_QUEUED: Final = LINES.c.state == constant("QUEUED")
+
+
+class Contents:
+    """Keeps each file's bytes, encrypted, so that no later change of code or profile alters it."""
+
+    def __init__(self, service: Service) -> None:
+        self._cipher = AESGCM(service.secret("bank files"))
+
+    async def append(self, tx: Tx, file_id: str, records: Iterable[str]) -> None:
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        sealed = self._cipher.encrypt(nonce, "".join(records).encode("ascii"), file_id.encode())
+        await PARTS.insert(tx, [Part(file_id=file_id, sealed=nonce + sealed)])
+
+    async def read(self, tx: Tx, file_id: str) -> str:
+        parts = (part.sealed for part in await PARTS.select(tx, PARTS.c.file_id == file_id))
+        return b"".join(
+            self._cipher.decrypt(part[:_NONCE_BYTES], part[_NONCE_BYTES:], file_id.encode())
+            for part in parts
+        ).decode("ascii")

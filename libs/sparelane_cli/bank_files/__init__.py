@@ -1,0 +1,1 @@
+"""`sparelane bank-files`: an operator's daily round with the bank."""
