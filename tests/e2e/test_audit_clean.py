@@ -59,7 +59,7 @@ async def test_troubled_refunds_beside_fees_and_a_reserve_are_clean(world, merch
         async with world.controlled(refunds=control):
             refunds = [await merchant.refund(bill, 1_000) for bill in bills]
             await world.advance()
-    word = {"operator": "Sam", "reason": "The provider rang.", "evidence": "Ticket 7"}
+    word = {"reason": "The provider rang.", "evidence": "Ticket 7"}
     await world.operator.post(f"/v1/refunds/{refunds[0]['id']}/resolve", state="SUCCEEDED", **word)
 
     await audit_through(world, 7, hours=[5, 11])
@@ -102,7 +102,8 @@ async def test_an_outage_over_a_late_success_and_a_report_is_clean(world, mercha
 
     async with world.controlled(outage=True):
         await audit_through(world, 4, hours=[11])
-        assert await merchant.open_cases(bill) == {"DOUBTED_OUTCOME"}
+        # The backup's settlement is overdue too, unless a weekend came between.
+        assert await merchant.open_cases(bill) - {"SETTLEMENT_DELAYED"} == {"DOUBTED_OUTCOME"}
     await audit_through(world, 2, hours=[11])
 
     assert await merchant.open_cases(bill) == {"LATE_SUCCESS"}
@@ -115,7 +116,7 @@ async def test_an_operators_decision_stands_while_the_provider_is_silent(
     bill = await merchant.bill("unknown_forever", "ok", due_date=world.day(4))
     await world.advance(days=2)
     (attempt,) = await merchant.attempts(bill)
-    word = {"operator": "Sam", "reason": "The provider rang.", "evidence": "Ticket 7"}
+    word = {"reason": "The provider rang.", "evidence": "Ticket 7"}
 
     await world.operator.post(f"/v1/attempts/{attempt['id']}/resolve", state=decision, **word)
 

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
 import asyncpg
+import msgspec
 import pytest
 
 import sparelane_cli.audit
@@ -250,6 +251,15 @@ async def test_a_planted_violation_is_found(world, ids, plant):
         for service, statement in statements:
             await undo.enter_async_context(tampered(world, service, statement.format_map(ids)))
         assert (promise, code, ids.get(about, about.format_map(ids))) in await found(world)
+
+
+async def test_with_no_providers_books_the_services_are_still_compared(world, ids):
+    ready = msgspec.structs.replace(world.stack.ready, sandbox="")
+    service, statement = mandate("paid_mandate", "max_amount_cents = 9999")
+    async with tampered(world, service, statement.format_map(ids)):
+        violations = await sparelane_cli.audit.audit(ready)
+
+    assert [(v.code, v.about_id) for v in violations] == [("ABOVE_MANDATE", ids["paid_attempt"])]
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ def check_overlaps(facts: Facts) -> Iterator[Violation]:
 def _was_live(facts: Facts, earlier: Entry, *, when: Entry) -> bool:
     if facts.was_written_off(earlier.payment_id):
         return False
+    if earlier.payment_id in facts.their_disputes:
+        return True
     return earlier.status in ("pending", "succeeded") or earlier.updated_at > when.created_at
 
 
