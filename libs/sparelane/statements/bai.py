@@ -185,8 +185,10 @@ class _Reader:
         sums.total_b += amount or 0
         is_credit = int(code) in (_NAB_CREDITS if group.is_nab else _CREDITS)
         is_debit = int(code) in (_NAB_DEBITS if group.is_nab else _DEBITS)
-        if code == _NOT_MONEY or amount is None or not (amount or is_credit or is_debit):
+        if code == _NOT_MONEY or not (amount or is_credit or is_debit):
             return None
+        if amount is None:
+            raise ValueError("the transaction has no amount")
         if not (is_credit or is_debit):
             raise ValueError(f"the type code {code} is neither a credit nor a debit")
         if amount < 0:

@@ -48,9 +48,10 @@ class Record:
         return number
 
     def total(self, what: str) -> int:
-        if (number := self.optional_number(what, 25)) is None:
+        if not self:
             raise ValueError(f"the trailer has no {what}; the file may be cut short")
-        return number
+        # An account with no amounts may leave its total empty.
+        return self.optional_number(what, 25) or 0
 
     def day(self) -> date:
         text = self.field()
@@ -83,19 +84,24 @@ class Record:
 
 
 def read_records(lines: Iterable[str]) -> Iterator[Record]:
-    start, code, size = 0, "", 0
+    start, code, size, is_open = 0, "", 0, False
     parts: list[str] = []
     for number, physical in _physical_records(lines):
-        next_code, _, rest = physical.partition(",")
-        if next_code not in _CODES:
+        next_code = physical[:2]
+        if next_code in _CODES and (physical[2:3] == "," or physical[:3] == "88:"):
+            if next_code != "88" or not parts:
+                if parts:
+                    yield Record(start, code, parts)
+                start, code, size, parts = number, next_code, 0, []
+            parts.append(physical[3:].removesuffix("/"))
+        elif code == "16" and is_open and "," not in physical[:3]:
+            # A line break in a payer's text. The trailers still vouch for the money.
+            parts[-1] += " " + physical.removesuffix("/")
+        else:
             raise StatementError(
                 f"{shown(physical)} is not a BAI2 record; the file is damaged or cut short", number
             )
-        if next_code != "88" or not parts:
-            if parts:
-                yield Record(start, code, parts)
-            start, code, size, parts = number, next_code, 0, []
-        parts.append(rest.removesuffix("/"))
+        is_open = not physical.endswith("/")
         if (size := size + len(physical)) > LINE_CHARACTERS_MAX:
             raise StatementError(
                 f"the record is continued past the limit of {LINE_CHARACTERS_MAX:,} characters",

@@ -64,8 +64,9 @@ def _rank(lines: list[str], separator: str) -> tuple[int, int]:
     return dated, sum(map(len, rows))
 
 
-def _is_account_title(cells: list[str]) -> bool:
-    return bool(re.match("account|(current |available )?balance", cells[0], re.I))
+def _is_note(layout: Layout, cells: list[str]) -> bool:
+    """A line of prose under the table."""
+    return layout.places["date"] == 0 and cells[0][:1].isalpha() and not is_day(cells[0])
 
 
 class _Rows:
@@ -108,7 +109,7 @@ class _Reader:
     def check_is_whole(self, number: int, cells: list[str]) -> None:
         """A CSV has no trailer, so a last line with no ending is judged by the rows above it."""
         others = [row for at, row in self._sample if at != number]
-        if number <= self._layout.line_number or not others:
+        if number <= self._layout.line_number or _is_note(self._layout, cells):
             return
         last = len(cells) - 1
         above = [row[last] for row in others if last < len(row) and row[last]]
@@ -119,7 +120,7 @@ class _Reader:
             and not re.search(r"\.\d\d$", cells[last])
             and (cells[last] or len(above) == len(others))
         )
-        if lost_cents or len(cells) < min(map(len, others)):
+        if lost_cents or len(cells) < min(map(len, others), default=len(self._layout.header or ())):
             raise ValueError("the last row is not whole, so the file is cut short")
 
     def take(self, number: int, cells: list[str]) -> Iterator[Start | Line | End]:
@@ -133,9 +134,16 @@ class _Reader:
         elif number > layout.line_number:
             if cells != layout.header:
                 self._take_undated(number, cells)
-        # Without a header, a damaged first row must not pass for a title.
-        elif not layout.header and self._has_money(cells) and not _is_account_title(cells):
+        elif not layout.header and not self._is_title(cells):
             self._take_undated(number, cells)
+
+    def _is_title(self, cells: list[str]) -> bool:
+        """Without a header, a damaged first row must not pass for one."""
+        if re.match("account|(current |available )?balance", cells[0], re.I):
+            return True
+        has_number = any(minor_or_none(cell) is not None for cell in cells)
+        starts_like_data = bool(re.match(r"\W*[0-9]", "".join(cells)))
+        return not starts_like_data and not (has_number and len(cells) >= self._width)
 
     def _has_money(self, cells: list[str]) -> bool:
         return any(minor_or_none(cells[at]) is not None for at in self._money if at < len(cells))
@@ -233,7 +241,10 @@ class _Reader:
             return False
         if "settled" in layout.places and not layout.cell(cells, "settled"):
             return is_day(layout.cell(cells, "date"))
-        return layout.cell(cells, "date").lower() == "pending" or any(
+        if layout.cell(cells, "date").lower() == "pending":
+            return True
+        # A payer can write such words too, so they count only where the balance is left out.
+        return "balance" in layout.places and any(
             _PENDING_TEXT.match(cells[at]) for at in layout.texts[:1] if at < len(cells)
         )
 

@@ -41,6 +41,7 @@ def read_camt(text: TextIO, tally: Tally) -> Iterator[Start | Line | End]:
     statement = None
     for part in document.parts():
         assert document.format
+        tally.format = document.format
         statement = statement or _Statement(document.format, part.line_number, tally)
         try:
             yield from statement.take(part)
@@ -48,7 +49,6 @@ def read_camt(text: TextIO, tally: Tally) -> Iterator[Start | Line | End]:
             raise StatementError(str(error), part.line_number) from None
         if not part.name:
             statement = None
-    tally.format = document.format or tally.format
 
 
 class _Statement:

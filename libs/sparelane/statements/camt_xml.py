@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, Final, NamedTuple, TextIO
 from xml.parsers import expat
 
-from xsdata.exceptions import ParserError
+from xsdata.exceptions import ParserError, XmlContextError
 from xsdata.formats.dataclass.context import XmlContext
 from xsdata.formats.dataclass.parsers import XmlParser
 from xsdata.formats.dataclass.parsers.config import ParserConfig
@@ -96,6 +96,7 @@ class Document:
         self._objects: list[tuple[str | None, Any]] = []
         self._ready: list[Part] = []
         self._model: type | None = None
+        self._has_statement = False
         self._namespace = self._content = ""
         self._read: frozenset[str] = frozenset()
         self._depth = self._skipping = self._blank_lines = self._since_tag = 0
@@ -118,8 +119,8 @@ class Document:
             chunk = self._text.read(_CHUNK_CHARACTERS)
         self._feed("", is_last=True)
         yield from self._ready
-        if not self.format:
-            raise StatementError("the XML holds no camt.053 or camt.054 Document", self._line)
+        if not self._has_statement:
+            raise StatementError("the XML holds no camt.053 or camt.054 statement", self._line)
 
     def _feed(self, chunk: str, *, is_last: bool = False) -> None:
         check_is_text(chunk, self._line + chunk.partition("\0")[0].count("\n"))
@@ -150,6 +151,8 @@ class Document:
             raise StatementError(f"the XML is nested more than {DEPTH_MAX} deep", self._line)
         namespace, _, name = tag.rpartition(" ")
         level = len(self._nodes) + 1
+        if level > _PART and self._content.strip():
+            raise StatementError(f"{shown(name)} is in the middle of a value", self._line)
         if self._skipping or (level > _PART and name not in self._read):
             if name == "Ntry":
                 raise StatementError("this Ntry is not directly within a statement", self._line)
@@ -174,10 +177,14 @@ class Document:
         self._content = ""
         # Without the attributes that could ask the library for another model.
         currency = {"Ccy": attributes["Ccy"]} if "Ccy" in attributes else {}
-        self._binder.start(
-            self._model, self._nodes, self._objects, self._namespace + name, currency, {}
-        )
-        if level <= _PART + 1 and isinstance(self._nodes[-1], SkipNode):
+        try:
+            self._binder.start(
+                self._model, self._nodes, self._objects, self._namespace + name, currency, {}
+            )
+            is_stray = level <= _PART + 1 and isinstance(self._nodes[-1], SkipNode)
+        except XmlContextError:
+            is_stray = True
+        if is_stray:
             raise StatementError(
                 f"{shown(name)} is repeated, or does not belong here in {self.format}", self._line
             )
@@ -234,6 +241,7 @@ class Document:
         if level == _PART:
             self._ready.append(Part(name, self._part_line, self._objects[-1][1]))
         elif level == _STATEMENT:
+            self._has_statement = True
             self._ready.append(Part("", self._line, None))
         if level <= _PART:
             # The statement must not collect its entries.

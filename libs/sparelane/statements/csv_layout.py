@@ -19,9 +19,9 @@ _TITLES: Final = {
     for meaning, titles in {
         "date": "booking date, posting date, post date, posted date, date, transaction date, "
         "trans date, tran date, txn date, entered date, date entered, process date, "
-        "processed date, date processed, settled date, effective date, date and time, date time, "
-        "transaction date time, time, value date",
-        "value_date": "value date, effective date",
+        "processed date, date processed, effective date, date and time, date time, "
+        "transaction date time, time, value date, settled date",
+        "value_date": "value date, effective date, settled date",
         "settled": "settled date, processed on",
         "amount": "amount, transaction amount, net amount, total, value",
         "debit": "debit, debits, debit amount, amount debit, withdrawal, withdrawals, "

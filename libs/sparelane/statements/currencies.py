@@ -23,7 +23,7 @@ def parse_currency(text: str) -> str:
 def decimals(currency: str | None) -> int:
     """Two where ISO 4217 does not say, as for CNH or a withdrawn currency."""
     try:
-        exponent = Currency(currency).exponent
+        exponent: int | None = Currency(currency).exponent
     except ValueError:
         return 2
     return 2 if exponent is None else exponent
@@ -31,8 +31,8 @@ def decimals(currency: str | None) -> int:
 
 def to_minor(amount: Decimal, currency: str | None) -> int:
     numerator, denominator = amount.as_integer_ratio()
-    minor: int
-    minor, rest = divmod(numerator * 10 ** decimals(currency), denominator)
+    scale: int = 10 ** decimals(currency)
+    minor, rest = divmod(numerator * scale, denominator)
     if rest:
         raise ValueError(f"the amount {amount} has more decimals than {currency or 'money'} has")
     if abs(minor) >= 10**AMOUNT_DIGITS_MAX:

@@ -6,13 +6,17 @@ from typing import BinaryIO, TextIO
 
 from sparelane.statements.bai import read_bai
 from sparelane.statements.bank_csv import read_csv
+from sparelane.statements.direct_entry import read_direct_entry
 from sparelane.statements.model import End, Item, Line, Start, StatementError
 from sparelane.statements.tally import Tally
 from sparelane.statements.text import END_MARK, open_text, read_lines
 
 _BAI = re.compile(r"01,[^,\n]*,[^,\n]*,[0-9]{6,8},|(?:0[23]|16|88),.*/ *\n")
 # A spreadsheet drops the zero of each record's code.
-_RESAVED_BAI = re.compile(r'"?0?1"?[,;\t].*\n\s*"?0?2"?[,;\t].*\n\s*"?0?3"?[,;\t]')
+_RESAVED_BAI = re.compile(r'(?:1|"0?1")[,;\t].*/[",;\t]*\n\s*"?0?2"?[,;\t].*/[",;\t]*\n')
+_DIRECT_ENTRY = re.compile(
+    r"0[^,\n]{17}[0-9 ]{2}[A-Za-z]{3} |(?:0.*\n\s*)?[127][0-9]{3}-[0-9]{3}[^,;\t|\n]{22}"
+)
 
 
 def read_statement(file: BinaryIO) -> Iterator[Item]:
@@ -41,14 +45,12 @@ def _choose_reader(text: TextIO) -> tuple[Tally, Iterator[Start | Line | End]]:
         from sparelane.statements.camt import read_camt
 
         return (tally := Tally("camt.053")), read_camt(text, tally)
-    if _BAI.match(head):
-        return (tally := Tally("bai2")), read_bai(read_lines(text), tally)
-    if (
-        _RESAVED_BAI.match(head)
-        and "/" in head
-        and re.search(r'\n"?49"?[,;\t]|\n"?16"?[,;\t][0-9]{3}[,;\t]', head)
-    ):
+    if _RESAVED_BAI.match(head):
         raise StatementError(
             "this is BAI2 or NAI that a spreadsheet has saved; use the bank's file", 1
         )
+    if _BAI.match(head):
+        return (tally := Tally("bai2")), read_bai(read_lines(text), tally)
+    if _DIRECT_ENTRY.match(head):
+        return (tally := Tally("aba")), read_direct_entry(read_lines(text), tally)
     return (tally := Tally("bank-csv")), read_csv(text, tally)
