@@ -112,6 +112,7 @@ WRONG_TOTAL = error(422, "total_amount_confirmation_invalid")
         ("send", CHARGE, [USED, payment("failed"), THROTTLED], "no_answer", ""),
         ("send", CHARGE, [THROTTLED], "unavailable", ""),
         ("send", CHARGE, [error(422, "mandate_is_inactive")], "rejected", "hard"),
+        ("send", CHARGE, [error(403, "insufficient_permissions")], "unavailable", ""),
         ("send", CHARGE, [error(503, "unavailable")], "no_answer", ""),
         ("send", CHARGE, [(400, "<html>a proxy</html>")], "no_answer", ""),
         ("send", CHARGE, [(201, "{")], "no_answer", ""),
@@ -271,6 +272,12 @@ async def test_the_lines_agree_with_the_payout_to_the_cent_however_it_is_paged(p
     assert "unrecognised" not in {line.state for line in lines}
     assert sum(line.net_cents for line in lines) == -sweep.net_cents == amount + sweep.fee_cents
     assert 0 < sweep.fee_cents < 60
+
+
+async def test_a_chargeback_need_not_be_for_the_whole_payment():
+    items = [("payment_paid_out", "900.0", "PM2"), ("payment_charged_back", "-400.0", "PM1")]
+    _, line, _ = await report_of(items, 500)
+    assert (line.dispute.amount_cents, line.HasField("amount_cents")) == (400, False)
 
 
 @pytest.mark.parametrize(

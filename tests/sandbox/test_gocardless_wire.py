@@ -9,6 +9,8 @@ from gocardless_pro import Client, errors, webhooks
 
 from sparelane.core.v1.runtime_pb2 import SetClockRequest, SetClockResponse
 from sparelane.messages import instant
+from sparelane.provider.adapter import SetupOrder
+from sparelane.provider.gocardless import GoCardlessAdapter, Options
 
 # The SDK blocks, so it runs in a thread while the tests' gateway answers webhooks.
 call = asyncio.to_thread
@@ -133,3 +135,25 @@ async def test_results_come_in_signed_batches_and_the_money_in_tenths_of_a_cent(
         await call(sdk.refunds.create, refund)
     await call(sdk.refunds.create, refund | {"total_amount_confirmation": 200})
     assert (await call(sdk.payments.get, good.id)).amount_refunded == 200
+
+
+@pytest.fixture
+async def adapter(sdk, monkeypatch):
+    monkeypatch.setenv("GC_SECRET", sdk._api_client.access_token)
+    secrets = dict.fromkeys(("access_token", "webhook_secret"), "env:GC_SECRET")
+    options = Options(provider="gocardless", url=sdk._api_client.base_url, **secrets)
+    yield (adapter := GoCardlessAdapter("gocardless", options))
+    await adapter.close()
+
+
+@pytest.mark.parametrize("rail", ["becs", "payto"])
+async def test_the_adapter_begins_one_set_up_however_often_it_is_asked(sandbox, adapter, rail):
+    order = SetupOrder(f"set_{rail}", "mer_1", "cus_1", rail, 50_000, "https://example.com/back")
+    first, again = await adapter.begin_setup(order), await adapter.begin_setup(order)
+    assert (again.state, again.reference) == ("open", first.reference)
+    form = {"token": f"ok:{rail}"}
+    async with sandbox.http.post(first.url, data=form, allow_redirects=False) as response:
+        assert response.headers["location"] == order.return_url
+    saved = await adapter.read_setup(first.reference)
+    assert (saved.state, saved.token, saved.mandate_reference) == ("saved", *[form["token"]] * 2)
+    assert await adapter.begin_setup(order) == saved

@@ -62,7 +62,7 @@ class GoCardlessAdapter(Charging, Reporting, HostingSetups):
             if found.status == "failed":
                 events = [e async for e in self._api.each("events", {"payment": found.id}, Event)]
         except Fault as fault:
-            seen = readings.read_fault(fault)
+            seen = readings.read_fault(fault, payment)
             if found or action != "send":
                 seen.state, seen.decline = "no_answer", ""
             return seen

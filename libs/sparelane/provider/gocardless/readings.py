@@ -153,15 +153,17 @@ def read_event(event: Event, payload: bytes) -> Observation | None:
         effective_at=event.created_at,
     )
     if state == "disputed":
-        # A chargeback has no id of its own, is for the whole payment, and cannot be contested.
+        # A chargeback has no id of its own and cannot be contested. Its item gives its amount.
         news = DisputeNews(reference=seen.reference, state=_DISPUTES[event.action], reason=cause)
         seen.dispute.CopyFrom(news)
     return seen
 
 
-def read_fault(fault: Fault) -> Observation:
+def read_fault(fault: Fault, payment: Payment) -> Observation:
     states = dict.fromkeys((NOT_SENT, 401, 429), "unavailable")
-    states |= dict.fromkeys((400, 403, 422), "rejected")
+    states |= dict.fromkeys((400, 422), "rejected")
+    # A token that may not charge is no fault of the payer's, and must use up no retry.
+    states[403] = "unavailable" if payment.kind == "charge" else "rejected"
     return Observation(
         state=states.get(fault.http_status, "no_answer"),
         code=fault.word,

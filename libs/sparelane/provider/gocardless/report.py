@@ -150,10 +150,12 @@ def _item_line(name: str, item: PayoutItem, won: Collection[str | None]) -> Obse
         return line
     if item.type == "payment_paid_out" and links.payment in won:
         state = "disputed"
-    line.kind, line.state, line.amount_cents = kind, state, abs(cents)
+    line.kind, line.state = kind, state
     if state == "disputed":
         turn = "won" if cents > 0 else "opened"
         line.dispute.CopyFrom(DisputeNews(reference=reference, state=turn, amount_cents=abs(cents)))
+    else:
+        line.amount_cents = abs(cents)
     return line
 
 
