@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from sparelane.provider.evidence import RULES
+from sparelane.provider.rules import RULES
 from sparelane_attempts.dispute import MOVES as DISPUTE_MOVES
 from sparelane_attempts.mandate import MOVES as MANDATE_MOVES
 from sparelane_attempts.states import ARRIVALS as ATTEMPTS
@@ -31,9 +31,9 @@ def page() -> str:
         for moves in (BILL_MOVES, COLLECTION_MOVES, MANDATE_MOVES, DISPUTE_MOVES, ACCOUNT_MOVES)
     )
     payments = diagram(
-        (status, said, rule.path[0])
+        (status, said, rule.becomes[0])
         for (status, said), rule in RULES.items()
-        if len(rule.path) == 1
+        if len(rule.becomes) == 1
     )
     shown = "\n".join(
         f"| {status} | {a.state} | {a.execution} | {a.outcome or ''} |"

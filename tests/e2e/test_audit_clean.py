@@ -31,7 +31,7 @@ async def test_every_token_is_clean_at_every_rest(world, merchant):
         await audit_through(world, 11)
         await audit_through(world, 5, hours=[11])
 
-    kinds = {case["kind"] for case in await merchant.list("/v1/cases", state="OPEN")}
+    kinds = {case["kind"] for case in await merchant.list("/v1/cases")}
     assert kinds >= {"UNKNOWN_OUTCOME", "MISMATCH", "LATE_SUCCESS", "DISPUTE", "MERCHANT_DEBT"}
 
 

@@ -99,6 +99,7 @@ bill = change("bills", "bills", "id")
 history = change("bills", "bill_history", "bill_id")
 mandate = change("attempts", "mandates", "id")
 attempt = change("attempts", "attempts", "id")
+evidence = change("attempts", "evidence", "payment_id")
 collection = change("ledger", "collections", "id")
 allocation = change("ledger", "allocations", "collection_id")
 payout = change("payouts", "disbursements", "id")
@@ -197,6 +198,10 @@ PLANTS = [
     (3, "STRAY_WITHOUT_CASE", "again", sent_again("paid_attempt", payment_id="x", bill_id="x")),
     (3, "STRAY_WITHOUT_CASE", "again", sent_again("payout", payment_id="x")),
 
+    (3, "STATE_NOT_PROVEN", "lost_attempt", attempt("lost_attempt", "status = 'PENDING'")),
+    (3, "STATE_NOT_PROVEN", "payout", payout("payout", "provider_reference = 'other'")),
+
+    (4, "CHAIN_BROKEN", "paid_attempt", evidence("paid_attempt", "code = 'other'")),
     (4, "HISTORY_REWRITTEN", "log/1",
      ("bills", "UPDATE log SET events = '' WHERE first_sequence = 1")),
 

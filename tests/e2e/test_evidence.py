@@ -68,12 +68,12 @@ async def test_an_operators_decision_records_previous_state_reason_identity_and_
 ):
     _, attempt, _ = await sent(world, merchant, "timeout_no_webhook")
 
-    assert (await resolve(world, attempt, "SUCCEEDED")).json()["state"] == "SUCCEEDED"
+    assert (await resolve(world, attempt, "SUCCEEDED")).json()["state"] == "APPLIED"
 
     record = (await evidence(world, attempt))[-1]
     assert (record["source"], record["status_before"]) == ("operator", "UNKNOWN")
     assert all(words in record["note"] for words in DECISION.values())
-    assert refusal(await resolve(world, attempt, "FAILED")) == (409, "ATTEMPT_NOT_UNKNOWN")
+    assert refusal(await resolve(world, attempt, "FAILED")) == (409, "PAYMENT_NOT_UNCERTAIN")
 
 
 async def test_an_operators_word_that_nothing_was_taken_lets_the_backup_go(world, merchant):
@@ -92,11 +92,16 @@ async def test_an_operators_word_that_nothing_was_taken_lets_the_backup_go(world
 async def test_the_providers_evidence_still_counts_after_an_operators_mistake(world, merchant):
     bill, attempt, _ = await sent(world, merchant, "timeout_then_success")
 
-    assert (await resolve(world, attempt, "FAILED")).json()["state"] == "FAILED"
-    await world.advance(days=2)
+    (case,) = await merchant.list("/v1/cases")
+    assert (await resolve(world, attempt, "FAILED")).json()["state"] == "APPLIED"
+    await world.advance(days=8)
 
     assert await merchant.state(bill) == "COLLECTED"
-    assert await merchant.open_cases(bill) == {"LATE_SUCCESS"}
+    reopened = await merchant.list("/v1/cases", state="OPEN")
+    assert pick(reopened, "id", "kind") == [(case["id"], "CORRECTION_CONTRADICTED")]
+    corrections = await world.operator.list("/v1/corrections/attempts", payment_id=attempt["id"])
+    assert pick(corrections, "state") == ["CONTRADICTED"]
+    assert pick(await merchant.list("/v1/cases", kind="LATE_SUCCESS"), "state") == ["RESOLVED"]
     assert await world.charges(bill) == [("succeeded", 10_000)]
 
 
@@ -148,7 +153,9 @@ async def test_a_webhook_that_does_not_match_changes_nothing_and_opens_a_case(
     await world.advance()
 
     assert pick(await merchant.attempts(bill), "state") == ["PENDING"]
-    assert pick(await merchant.list("/v1/cases", state="OPEN"), "kind", "owner") == [case]
+    assert pick(await world.operator.list("/v1/cases", bill_id=bill["id"]), "kind", "owner") == [
+        case
+    ]
     assert await merchant.balance() == {}
 
 

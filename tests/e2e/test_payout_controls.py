@@ -167,8 +167,8 @@ async def test_an_operator_decides_a_payout_that_stays_uncertain(world):
     assert await merchant.balance() == {"in_transit": NET}
 
     word = {"state": "FAILED", "reason": "The provider wrote to us.", "evidence": "Ticket 7"}
-    assert (await world.operator.post(f"{path}/resolve", **word))["state"] == "FAILED"
+    assert (await world.operator.post(f"{path}/resolve", **word))["state"] == "APPLIED"
     await world.advance()
     assert await merchant.balance() == {"available": NET}
     again = await world.operator.send("POST", f"{path}/resolve", json=word)
-    assert refusal(again) == (409, "PAYOUT_NOT_UNKNOWN")
+    assert refusal(again) == (409, "PAYMENT_NOT_UNCERTAIN")

@@ -77,6 +77,7 @@ def test_only_the_sandbox_takes_http_and_loopback():
 def test_a_filter_is_a_type_a_family_or_everything():
     assert types_matching(["case.*", "bill.failed"]) == {
         "case.opened",
+        "case.escalated",
         "case.resolved",
         "bill.failed",
     }
@@ -93,7 +94,7 @@ def test_the_catalogue_names_events_that_the_services_emit():
 
     # These are no moves. The end-to-end tests see each of them.
     assert CATALOGUE.keys() - moves == {
-        *("mandate.created", "case.opened", "case.resolved", "refund.waiting"),
+        *("mandate.created", "case.opened", "case.escalated", "case.resolved", "refund.waiting"),
         *("payout.needs_approval", "payout_account.proposed", "dispute.opened"),
         *("dispute.deadline_near", "dispute.answer_refused", "dispute.reinstated"),
     }

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from samples import NOW, attempt
 
 from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider.evidence import SAID, SILENT, next_call, weigh
+from sparelane.provider.evidence import SILENT, next_call, weigh
 from sparelane.provider.payment import LIVE, REFUSED, Status, unresolved
+from sparelane.provider.rules import SAID
 from sparelane.rows import replace
 from sparelane_reconciler.policy import next_look_up
 

@@ -21,12 +21,14 @@ class Breaker(Row):
     retry_at: datetime | None = None
 
 
-def after_sends(breaker: Breaker, answers: Iterable[str], *, now: datetime) -> Breaker:
+def after_sends(
+    breaker: Breaker, answers: Iterable[str], *, now: datetime, strikes_max: int = STRIKES_MAX
+) -> Breaker:
     for said in answers:
         if said not in ("no_answer", "throttled", "unavailable"):
             breaker = Breaker(provider=breaker.provider)
         elif breaker.retry_at is None:
-            trips = said == "unavailable" or breaker.strikes + 1 == STRIKES_MAX
+            trips = said == "unavailable" or breaker.strikes + 1 >= strikes_max
             retry_at = now + FIRST_WAIT if trips else None
             breaker = replace(breaker, strikes=breaker.strikes + 1, retry_at=retry_at)
     return breaker

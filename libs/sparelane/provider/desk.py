@@ -9,9 +9,10 @@ from typing import Generic, NamedTuple
 import sqlalchemy as sa
 
 from sparelane.payments.v1.payments_pb2 import Observation, Watch
+from sparelane.provider import chain, corrections, marks
 from sparelane.provider.adapter import Adapter
 from sparelane.provider.payment import Action, Move, P, unresolved
-from sparelane.provider.store import CALLS, Call, lane_of
+from sparelane.provider.store import CALLS, EVIDENCE, Call, lane_of
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of
@@ -25,6 +26,9 @@ class Desk(Generic[P]):
         self.calls: list[Call] = []
         # What was said of disputes, each with its charge's id.
         self.disputes: list[tuple[str, Observation]] = []
+        # New evidence, and the ends of those chains that have been read.
+        self.links: list[chain.Evidence] = []
+        self.heads: dict[str, chain.Head] = {}
         self._ids: defaultdict[str, list[str]] = defaultdict(list)
         for payment in payments:
             self.put(payment)
@@ -46,7 +50,8 @@ class Desk(Generic[P]):
     def withdraw(self, payment: P, reason: str) -> None:
         if payment.status != "CREATED":
             raise AssertionError(f"{payment.id} may have reached the provider")
-        self.move(replace(payment, status="FAILED", code=reason))
+        self.move(withdrawn := replace(payment, status="FAILED", code=reason))
+        self._record("withdrawn", reason, payment, withdrawn)
 
     def recall(self, payment: P, reason: str) -> None:
         """Withdraws a live payment that is not sent, or asks the provider to cancel one that is."""
@@ -54,7 +59,40 @@ class Desk(Generic[P]):
         if payment.status == "CREATED":
             self.withdraw(payment, reason)
         else:
+            self._record("recalled", reason, payment, payment)
             self.request(payment, "cancel")
+
+    def _record(self, state: str, reason: str, before: P, after: P) -> None:
+        done = Observation(state=state, source=chain.OWN, code=reason)
+        self.links.append(chain.link_of(done, "apply", before, after, now=self.tx.now))
+
+    async def read_chains(self, ids: Iterable[str]) -> dict[tuple[str, str, str], str]:
+        """Finds their heads, and gives the verdict that each event got when it first came."""
+        verdicts: dict[tuple[str, str, str], str] = {}
+        # A payment with no anchor has no evidence, so a first answer needs no query.
+        if wanted := {each for each in ids if self.payments[each].anchor} - self.heads.keys():
+            c = EVIDENCE.c
+            query = sa.select(c.payment_id, c.id, c.hash, c.event_id, c.digest, c.verdict)
+            rows = await self.tx.db.execute(
+                query.where(any_of(c.payment_id, wanted)).order_by(c.payment_id, c.id)
+            )
+            for payment_id, place, link_hash, event_id, digest, verdict in rows:
+                self.heads[payment_id] = chain.Head(place, link_hash)
+                if event_id:
+                    verdicts.setdefault((payment_id, event_id, digest), verdict)
+        return verdicts
+
+    async def append_links(self) -> None:
+        await self.read_chains(link.payment_id for link in self.links)
+        sealed = []
+        for link in self.links:
+            payment = self.payments[link.payment_id]
+            sealed.append(last := chain.seal(link, self.heads.get(payment.id, chain.Head())))
+            self.heads[payment.id] = chain.Head(last.id, last.hash)
+            # Most payments get a webhook that only repeats. It should not rewrite their rows.
+            if link.verdict != "duplicate" or not payment.anchor:
+                self.put(replace(payment, anchor=last.hash))
+        await EVIDENCE.insert(self.tx, sealed)
 
     def send(self, payment: P, adapter: Adapter | None) -> None:
         """With no adapter, as when a profile has been removed, the call waits for its return."""
@@ -97,6 +135,8 @@ class Owner(NamedTuple, Generic[P]):
         loaded = dict(desk.payments)
         yield desk
         await self.moved(desk)
+        await _follow_marks(desk, loaded)
+        await desk.append_links()
         for payment_id, before in loaded.items():
             self._tell_reconciler(tx, before, desk.payments[payment_id])
         await self.table.save(tx, desk.payments, loaded=loaded)
@@ -105,6 +145,23 @@ class Owner(NamedTuple, Generic[P]):
     def _tell_reconciler(self, tx: Tx, before: P, after: P) -> None:
         if (reason := unresolved(after)) != unresolved(before):
             watch = Watch(
-                payment_id=after.id, kind=after.kind, reason=reason, amount_cents=after.amount_cents
+                payment_id=after.id,
+                kind=after.kind,
+                reason=reason,
+                amount_cents=after.amount_cents,
+                provider=after.provider,
             )
             tx.emit("payment.unresolved" if reason else "payment.resolved", watch, after)
+
+
+async def _follow_marks(desk: Desk[P], loaded: Mapping[str, P]) -> None:
+    overtaken = []
+    for payment in [each for each in desk.payments.values() if each.marks]:
+        kinds = dict(payment.marks)
+        if marks.LATE in kinds and payment.is_counted:
+            desk.put(payment := marks.unmark(payment, marks.LATE))
+            desk.tx.clear_case(marks.LATE, payment.id, payment)
+        if marks.NEEDS_APPROVAL in kinds and payment.status != loaded[payment.id].status:
+            desk.put(marks.unmark(payment, marks.NEEDS_APPROVAL))
+            overtaken.append(payment.id)
+    await corrections.overtake(desk.tx, overtaken, was="WAITING", becomes="VOID")

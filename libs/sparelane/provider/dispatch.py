@@ -14,6 +14,7 @@ from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import Action, P, Payment
 from sparelane.provider.rate import RateLimit
+from sparelane.provider.settings import ProviderCallSettings
 from sparelane.provider.store import BREAKERS, CALLS, Call, lane_of
 from sparelane.rows import replace
 from sparelane.runtime.batching import Batcher
@@ -66,6 +67,7 @@ class Dispatcher(Generic[P]):
         held = sa.case((due.earliest.is_not(None), sa.func.greatest(due.earliest, self._retry_at)))
         self.next_at = held if self._is_guarded else due.earliest
         self._capacity = capacity
+        self._strikes_max = ProviderCallSettings().breaker_strikes
         self._in_flight: dict[int, asyncio.Task[None]] = {}
         self._has_room = asyncio.Event()
         self._claiming = asyncio.Lock()
@@ -199,7 +201,8 @@ class Dispatcher(Generic[P]):
         sent = (heard.seen for _, heard in answers if heard.seen.source == "adapter")
         if said := ["throttled" if seen.throttled else seen.state for seen in sent]:
             before = await self._lock_breaker(tx)
-            if (after := breaker.after_sends(before, said, now=tx.now)) != before:
+            after = breaker.after_sends(before, said, now=tx.now, strikes_max=self._strikes_max)
+            if after != before:
                 await BREAKERS.update(tx, [after])
                 tx.woken |= {lane_of(self._adapter.name, each) for each in ("prepare", "send")}
         return verdicts

@@ -1,36 +1,18 @@
 """What an observation does to a payment. Arrival order and timestamps decide nothing."""
 
-from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Final, Generic, Literal, NamedTuple, get_args
+from typing import Final, Generic, Literal, NamedTuple
 
 from sparelane.messages import optional_instant
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.payment import LIVE, REFUSED, Action, P, Payment, Status
+from sparelane.provider.rules import RULES, STALE, Said
 from sparelane.rows import replace
 
-Said = Literal[
-    "pending",
-    "succeeded",
-    "declined",
-    "revivable",  # Declined, but the provider could still complete it.
-    "cancelled",  # For good: the key can no longer move money.
-    "returned",
-    "bounced",  # In a report: its money is back, whether or not it had succeeded.
-    "disputed",  # It succeeded, and this is news of a dispute about it.
-    "fee",  # The provider has charged or credited a fee for it.
-    "prepared",  # It has a reference, and can now be sent.
-    "not_found",
-    "rejected",  # This request was invalid, and did nothing.
-    "unavailable",  # This request was turned away, and did nothing.
-    "no_answer",
-    "unrecognised",
-]
 Verdict = Literal[
     "apply", "noted", "duplicate", "stale", "verify", "conflict", "mismatch", "unmatched"
 ]
 
-SAID: Final[tuple[Said, ...]] = get_args(Said)
 # These say nothing of what became of the payment.
 SILENT: Final[tuple[Said, ...]] = (
     "not_found",
@@ -43,82 +25,8 @@ SILENT: Final[tuple[Said, ...]] = (
 )
 
 
-class Rule(NamedTuple):
-    verdict: Verdict
-    # The statuses that the payment passes through.
-    path: tuple[Status, ...] = ()
-    # If False, a webhook that says so only causes a look-up.
-    webhook_suffices: bool = True
-    case: str = ""
-
-
-def _rules(statuses: Iterable[Status], **rules: Rule) -> dict[tuple[Status, str], Rule]:
-    return {(status, said): rule for status in statuses for said, rule in rules.items()}
-
-
 # An operator has written the payment off, and the provider has yet to be asked to cancel it.
 _UNFENCED: Final = "unfenced"
-_STALE: Final = Rule("stale")
-_NOTED: Final = Rule("noted")
-_DUPLICATE: Final = Rule("duplicate")
-_CONFLICT: Final = Rule("conflict", webhook_suffices=False, case="CONFLICTING_EVIDENCE")
-_LOST: Final = Rule("apply", ("UNKNOWN",), webhook_suffices=False)
-
-
-def _late(*path: Status) -> Rule:
-    """The provider moved money after certifying that it had not. The books must follow it."""
-    return Rule("apply", path, webhook_suffices=False, case="LATE_SUCCESS")
-
-
-# A later row overrides an earlier one. An absent pair is stale.
-RULES: Final[Mapping[tuple[Status, str], Rule]] = {
-    **_rules(get_args(Status), fee=_NOTED, bounced=_DUPLICATE),
-    **_rules(LIVE, bounced=Rule("verify")),
-    **_rules(["SUCCEEDED"], bounced=Rule("apply", ("RETURNED",))),
-    **_rules(
-        LIVE,
-        pending=Rule("apply", ("PENDING",)),
-        succeeded=Rule("apply", ("SUCCEEDED",)),
-        returned=Rule("apply", ("SUCCEEDED", "RETURNED")),
-        disputed=Rule("apply", ("SUCCEEDED",)),
-        declined=Rule("apply", ("DECLINED",), webhook_suffices=False),
-        cancelled=Rule("apply", ("FAILED",), webhook_suffices=False),
-        # It stays live until the provider confirms that it has cancelled it.
-        revivable=Rule("apply"),
-    ),
-    **_rules(["CREATED"], prepared=Rule("apply"), rejected=Rule("apply", ("FAILED",))),
-    # Only the answer to a first send can show that nothing was done. An error on a re-send says
-    # nothing of the sends before it, and "not found" never proves failure.
-    **_rules(
-        ["SUBMITTED"],
-        unavailable=Rule("apply", ("CREATED",)),
-        rejected=Rule("apply", ("FAILED",)),
-        no_answer=_LOST,
-        not_found=_LOST,
-        unrecognised=_LOST,
-    ),
-    **_rules(["PENDING"], pending=_DUPLICATE),
-    **_rules(["SUCCEEDED", "RETURNED"], declined=_CONFLICT, cancelled=_CONFLICT),
-    **_rules(
-        ["SUCCEEDED"],
-        succeeded=_DUPLICATE,
-        returned=Rule("apply", ("RETURNED",)),
-        disputed=_NOTED,
-    ),
-    **_rules(["RETURNED"], returned=_DUPLICATE, disputed=_NOTED),
-    **_rules(
-        REFUSED,
-        succeeded=_late("SUCCEEDED"),
-        returned=_late("SUCCEEDED", "RETURNED"),
-        disputed=_late("SUCCEEDED"),
-    ),
-    **_rules(["DECLINED"], declined=_DUPLICATE),
-    **_rules(
-        ["FAILED"],
-        cancelled=_DUPLICATE,
-        declined=Rule("apply", ("DECLINED",), webhook_suffices=False),
-    ),
-}
 
 
 class Finding(NamedTuple, Generic[P]):
@@ -129,6 +37,8 @@ class Finding(NamedTuple, Generic[P]):
     payment: P
     case: str = ""
     detail: str = ""
+    # Of a mismatch.
+    field: str = ""
 
 
 def weigh(
@@ -149,25 +59,25 @@ def weigh(
         moves = (replace(payment, status="UNKNOWN"),) if lost else ()
         return Finding("mismatch", moves, moves[0] if moves else payment, *mismatch)
 
-    rule = RULES.get((payment.status, said), _STALE)
+    rule = RULES.get((payment.status, said), STALE)
     unproven = seen.bare and not payment.provider_reference
-    if seen.source == "provider_webhook" and (unproven or not rule.webhook_suffices):
+    if seen.source == "provider_webhook" and (unproven or rule.webhook != "enough"):
         return Finding(
             "verify", (), payment if payment.status in LIVE else replace(payment, doubt=said)
         )
 
-    if seen.reference and not payment.provider_reference and rule is not _CONFLICT:
+    if seen.reference and not payment.provider_reference and rule.action != "conflict":
         payment = replace(payment, provider_reference=seen.reference)
     if (doubt := _doubt(payment, seen.source, said, checking)) != payment.doubt:
         payment = replace(payment, doubt=doubt)
     moves = ()
-    for status in rule.path:
+    for status in rule.becomes:
         payment = _arrive(payment, status, seen, said)
         if status == "CREATED":
             payment = replace(payment, submitted_at=None)
         moves += (payment,)
 
-    verdict = rule.verdict
+    verdict: Verdict = rule.action
     # An operator who confirms a file of debits has seen the money in the bank.
     is_banked = seen.source == "operator" and seen.HasField("eligible_at")
     if (seen.source == "statement" or is_banked) and said == "succeeded" and not payment.settled_at:
@@ -212,15 +122,18 @@ def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:
     return "" if settled else payment.doubt
 
 
-def _mismatch(payment: Payment, seen: Observation, holder: str | None) -> tuple[str, str] | None:
-    """The case's kind and detail. The detail tells nothing of another merchant."""
+def _mismatch(
+    payment: Payment, seen: Observation, holder: str | None
+) -> tuple[str, str, str] | None:
+    """The case's kind and detail, and the field. The detail tells nothing of another merchant."""
     if seen.merchant_id not in ("", payment.merchant_id):
-        return "WRONG_TENANT", f"The {seen.source} names another merchant."
+        return "WRONG_TENANT", f"The {seen.source} names another merchant.", "merchant"
     if holder not in (None, payment.id):
-        return "REUSED_REFERENCE", f"The {seen.source} gives the reference of another payment."
+        detail = f"The {seen.source} gives the reference of another payment."
+        return "REUSED_REFERENCE", detail, "reference"
     if seen.HasField("amount_cents") and seen.amount_cents != payment.amount_cents:
         amounts = f"{seen.amount_cents} cents, not {payment.amount_cents}"
-        return "MISMATCH", f"The {seen.source} gives {amounts}."
+        return "MISMATCH", f"The {seen.source} gives {amounts}.", "amount"
     for field, given, own in (
         ("kind", seen.kind, payment.kind),
         ("currency", seen.currency, payment.currency),
@@ -230,7 +143,7 @@ def _mismatch(payment: Payment, seen: Observation, holder: str | None) -> tuple[
         ("reference", seen.reference, payment.provider_reference or seen.reference),
     ):
         if given not in ("", own):
-            return "MISMATCH", f"The {seen.source} gives another {field}."
+            return "MISMATCH", f"The {seen.source} gives another {field}.", field
     return None
 
 

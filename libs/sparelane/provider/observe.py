@@ -6,14 +6,15 @@ from typing import Generic, NamedTuple
 import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
-from sparelane.messages import optional_instant, to_message
+from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import Fee, Observation
-from sparelane.provider import breaker
+from sparelane.provider import breaker, corrections, marks
+from sparelane.provider.chain import link_of
 from sparelane.provider.desk import Desk, Owner
-from sparelane.provider.evidence import is_accounted_for, next_call, weigh
+from sparelane.provider.evidence import Finding, is_accounted_for, next_call, weigh
 from sparelane.provider.payment import Action, P
 from sparelane.provider.remittance import item_of
-from sparelane.provider.store import EVIDENCE, STRAYS, Evidence, Stray, has_reference
+from sparelane.provider.store import STRAYS, Stray, has_reference
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import any_of
 
@@ -35,31 +36,21 @@ async def observe(tx: Tx, owner: Owner[P], batch: Sequence[Heard]) -> list[str]:
     known = (await tx.db.execute(sa.select(c.id, c.subject_id).where(named | referenced))).all()
 
     async with owner.desk(tx, (subject_id for _, subject_id in known)) as desk:
-        hearing = _Hearing(desk, await _first_verdicts(tx, batch, [each for each, _ in known]))
+        hearing = _Hearing(desk, await desk.read_chains(each for each, _ in known))
         verdicts = [hearing.hear(heard) for heard in batch]
         matched = hearing.match_again([*strays, *hearing.strays])
-    await EVIDENCE.insert(tx, hearing.evidence)
+    await corrections.overtake(tx, hearing.contradicted, was="APPLIED", becomes="CONTRADICTED")
     await STRAYS.insert(tx, hearing.strays, on_conflict="DO NOTHING")
     await STRAYS.delete(tx, matched)
     return verdicts
-
-
-async def _first_verdicts(
-    tx: Tx, batch: Sequence[Heard], payment_ids: list[str]
-) -> dict[tuple[str, str, str], str]:
-    if not any(heard.seen.event_id for heard in batch):
-        return {}
-    c = EVIDENCE.c
-    query = sa.select(c.payment_id, c.event_id, c.digest, c.verdict).order_by(c.id.desc())
-    rows = await tx.db.execute(query.where(any_of(c.payment_id, payment_ids), c.event_id != ""))
-    return {(payment_id, event, digest): verdict for payment_id, event, digest, verdict in rows}
 
 
 class _Hearing(Generic[P]):
     """Folds observations over a desk, so that each sees what the one before it did."""
 
     def __init__(self, desk: Desk[P], first_verdicts: dict[tuple[str, str, str], str]) -> None:
-        self.evidence: list[Evidence] = []
+        # The payments whose outcome the provider has spoken against.
+        self.contradicted: set[str] = set()
         self.strays: list[Stray] = []
         self._desk = desk
         self._tx = desk.tx
@@ -80,7 +71,7 @@ class _Hearing(Generic[P]):
             return "unmatched"
         event = (before.id, seen.event_id, seen.digest)
         if first_verdict := self._first_verdicts.get(event):
-            self._record(seen, "duplicate", before, before)
+            desk.links.append(link_of(seen, "duplicate", before, before, now=self._tx.now))
             return first_verdict
 
         holder = self._holders.get((before.provider, seen.reference))
@@ -89,13 +80,11 @@ class _Hearing(Generic[P]):
         )
         for moved in found.moves:
             desk.move(moved)
-        desk.put(payment := found.payment)
+        desk.put(payment := self._follow_cases(seen, found))
         if payment.provider_reference:
             self._holders[payment.provider, payment.provider_reference] = payment.id
         if seen.event_id:
             self._first_verdicts[event] = found.verdict
-        if found.case:
-            self._tx.raise_case(found.case, payment.id, payment, found.detail, payment.amount_cents)
         if action := next_call(payment, seen, found.verdict, heard.after, now=self._tx.now):
             turned_away = payment.status == "CREATED" and seen.state != "prepared"
             desk.request(
@@ -106,7 +95,11 @@ class _Hearing(Generic[P]):
         self._pass_on_fee(seen, found.verdict, payment)
         if seen.payout_reference and is_accounted_for(seen, found.verdict):
             self._tx.emit("remittance.itemised", item_of(seen, payment), payment)
-        self._record(seen, found.verdict, before, payment)
+        known = {
+            "checking": heard.checking,
+            "reference_holder": holder if holder != before.id else None,
+        }
+        desk.links.append(link_of(seen, found.verdict, before, payment, now=self._tx.now, **known))
         return found.verdict
 
     def _pass_on_fee(self, seen: Observation, verdict: str, payment: P) -> None:
@@ -143,24 +136,20 @@ class _Hearing(Generic[P]):
                 f"A webhook says {seen.state} of {seen.reference!r}, which is no known payment."
             )
             about = Event(subject_id=stray_id)
-            self._tx.raise_case("UNMATCHED_EVENT", stray_id, about, detail, seen.amount_cents)
-
-    def _record(self, seen: Observation, verdict: str, before: P, after: P) -> None:
-        self.evidence.append(
-            Evidence(
-                payment_id=before.id,
-                state=seen.state,
-                source=seen.source,
-                event_id=seen.event_id,
-                digest=seen.digest,
-                reference=seen.reference,
-                code=seen.code,
-                amount_cents=seen.amount_cents if seen.HasField("amount_cents") else None,
-                effective_at=optional_instant(seen, "effective_at"),
-                observed_at=self._tx.now,
-                verdict=verdict,
-                status_before=before.status,
-                status_after=after.status,
-                note=seen.note,
+            cents, provider = seen.amount_cents, seen.provider
+            self._tx.raise_case(
+                "UNMATCHED_EVENT", stray_id, about, detail, cents, provider=provider
             )
-        )
+
+    def _follow_cases(self, seen: Observation, found: Finding[P]) -> P:
+        tx, payment = self._tx, found.payment
+        if kind := found.case:
+            cents = payment.amount_cents
+            tx.raise_case(kind, payment.id, payment, found.detail, cents, cause=found.field)
+            payment = marks.note_case(payment, kind, seen.source)
+            if kind in (marks.LATE, marks.CONFLICT):
+                self.contradicted.add(payment.id)
+        for kind in marks.agreed(payment, seen, found.verdict):
+            tx.clear_case(kind, payment.id, payment)
+            payment = marks.unmark(payment, kind)
+        return payment

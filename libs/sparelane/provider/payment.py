@@ -78,6 +78,15 @@ class Payment(Row):
     settled_at: datetime | None = None
     fee_cents: int = 0
     eligible_at: datetime | None = None
+    # The hash of its latest evidence that was not a mere repeat. The chain cannot end before that.
+    anchor: bytes = b""
+    # The kinds of case that its evidence can close, each with what raised it.
+    marks: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether all the money that it moved is accounted for."""
+        return self.settled_at is not None or self.status == "RETURNED"
 
     def has_lapsed(self, now: datetime) -> bool:
         """Whether the owner's authority to make it has run out."""

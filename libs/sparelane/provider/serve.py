@@ -8,20 +8,20 @@ from typing import Final
 import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
-from sparelane.messages import data_of, to_message
+from sparelane.messages import data_of
 from sparelane.payments.v1 import payments_pb2 as pb
+from sparelane.provider import proof
 from sparelane.provider.desk import Owner
 from sparelane.provider.dispatch import Dispatcher
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import Action, P, unresolved
 from sparelane.provider.profiles import Providers
 from sparelane.provider.rate import RateLimit
-from sparelane.provider.store import BREAKERS, CALLS, EVIDENCE
+from sparelane.provider.store import BREAKERS, CALLS, EVIDENCE, lane_of
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.database import Tx
-from sparelane.runtime.reads import page
 from sparelane.runtime.service import Service
-from sparelane.runtime.tables import constant
+from sparelane.runtime.tables import any_of, constant
 
 # For each profile, by lane.
 IN_FLIGHT_MAX: Final[Mapping[Action, int]] = {"prepare": 256, "send": 256, "look_up": 64}
@@ -53,7 +53,9 @@ def serve_payments(service: Service, owner: Owner[P], providers: Providers) -> N
         lambda requests: service.database.transact(partial(_observe, owner, requests))
     )
     service.answer(pb.ObserveRequest, lambda asked: batcher.submit(asked, len(asked.observations)))
-    service.read(pb.ListEvidenceRequest, _list_evidence)
+    service.read(pb.ListEvidenceRequest, proof.list_evidence)
+    service.read(pb.ExportChainRequest, partial(proof.export_chain, owner.table))
+    service.audits.append(partial(proof.check_chains, owner.table))
     service.consume("reconciler", {("look_up.due",): partial(_look_up, owner)})
 
 
@@ -65,16 +67,16 @@ async def _observe(
     return [pb.ObserveResponse(verdicts=islice(verdicts, len(r.observations))) for r in requests]
 
 
-async def _list_evidence(tx: Tx, request: pb.ListEvidenceRequest) -> pb.ListEvidenceResponse:
-    rows, cursor = await page(tx, EVIDENCE, request)
-    data = [to_message(pb.Evidence, row) for row in rows]
-    return pb.ListEvidenceResponse(data=data, next_cursor=cursor)
-
-
 async def _look_up(owner: Owner[P], tx: Tx, events: list[Event]) -> None:
-    wanted = (data_of(event, pb.Watch).payment_id for event in events)
-    if payments := await owner.table.by_id(tx, wanted):
+    told = [data_of(event, pb.Watch) for event in events]
+    asked = {each.payment_id for each in told if each.reason == "ASKED"}
+    if payments := await owner.table.by_id(tx, (each.payment_id for each in told)):
+        # Where the provider's rate limit is slower than the backoff, look-ups must not pile up.
+        c, lanes = CALLS.c, {lane_of(each.provider, "look_up") for each in payments.values()}
+        waiting = (any_of(c.lane, lanes), c.due_at.is_not(None), any_of(c.payment_id, payments))
+        queued = set(await tx.db.scalars(sa.select(c.payment_id).where(*waiting)))
         async with owner.desk(tx, (each.subject_id for each in payments.values())) as desk:
-            for payment in map(desk.payments.__getitem__, payments):
-                if unresolved(payment):
+            for payment in (desk.payments[each] for each in payments if each not in queued):
+                is_sent = payment.submitted_at and payment.status != "SUBMITTED"
+                if unresolved(payment) or (is_sent and payment.id in asked):
                     desk.request(payment, "look_up")

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Final
+from typing import Final, Literal
 
 from sparelane.provider.breaker import Breaker
+from sparelane.provider.chain import Evidence
 from sparelane.provider.payment import Action, P
 from sparelane.rows import Row
 from sparelane.runtime.tables import Condition, Table, any_of, constant
@@ -29,22 +30,30 @@ def lane_of(provider: str, action: Action) -> str:
     return f"calls/{provider}/{action if action in ('prepare', 'send') else 'ask'}"
 
 
-class Evidence(Row):
-    id: int = 0
+CorrectionState = Literal["WAITING", "APPLIED", "CANCELLED", "VOID", "CONTRADICTED"]
+
+
+class Correction(Row):
+    id: str
     payment_id: str
-    state: str
-    source: str
-    event_id: str
-    digest: str
-    reference: str
-    code: str
-    amount_cents: int | None
-    effective_at: datetime | None
-    observed_at: datetime
-    verdict: str
-    status_before: str
-    status_after: str
-    note: str
+    kind: str
+    merchant_id: str
+    subject_id: str
+    traceparent: str
+    provider: str
+    amount_cents: int
+    previous_state: str
+    new_state: str
+    reason: str
+    evidence: str
+    proposal_id: str
+    operator: str
+    hands: tuple[str, ...]
+    needs_approval: bool
+    created_at: datetime
+    changed_at: datetime
+    state: CorrectionState = "WAITING"
+    decided_by: str = ""
 
 
 class Stray(Row):
@@ -56,7 +65,8 @@ class Stray(Row):
 
 
 CALLS: Final = Table("calls", Call, serial=True)
-EVIDENCE: Final = Table("evidence", Evidence, serial=True)
+EVIDENCE: Final = Table("evidence", Evidence, key=["payment_id", "id"])
+CORRECTIONS: Final = Table("corrections", Correction)
 STRAYS: Final = Table("strays", Stray)
 BREAKERS: Final = Table("breakers", Breaker, key=["provider"])
 

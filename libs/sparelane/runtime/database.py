@@ -69,9 +69,26 @@ class Tx:
         event.data.value = data.SerializeToString()
         self._events.append(event)
 
-    def raise_case(self, kind: str, about_id: str, about: About, detail: str, cents: int) -> None:
+    def raise_case(
+        self,
+        kind: str,
+        about_id: str,
+        about: About,
+        detail: str,
+        cents: int,
+        *,
+        provider: str = "",
+        cause: str = "",
+    ) -> None:
         """The reconciler keeps one open case for each `kind` and `about_id`."""
-        concern = Concern(kind=kind, about_id=about_id, detail=detail, amount_cents=cents)
+        concern = Concern(
+            kind=kind,
+            about_id=about_id,
+            detail=detail,
+            amount_cents=cents,
+            provider=provider or getattr(about, "provider", ""),
+            cause=cause,
+        )
         self.emit("case.raised", concern, about)
 
     def clear_case(self, kind: str, about_id: str, about: About) -> None:

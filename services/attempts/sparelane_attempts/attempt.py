@@ -83,6 +83,10 @@ class Attempt(Payment):
     def was_taken_back(self) -> bool:
         return self.status == "RETURNED" or self.disputed_cents > 0
 
+    @property
+    def is_counted(self) -> bool:
+        return super().is_counted and self.excess_cents <= self.set_aside_cents
+
     def has_lapsed(self, now: datetime) -> bool:
         return now >= self.expires_at
 

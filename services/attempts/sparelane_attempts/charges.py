@@ -3,25 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from sparelane.attempts.v1 import attempts_pb2
-from sparelane.attempts.v1.attempts_pb2 import Answer, ResolveAttemptRequest
+from sparelane.attempts.v1.attempts_pb2 import Answer
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.messages import data_of
-from sparelane.money import dollars
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.payment import LIVE, REFUSED, Move
-from sparelane.provider.resolve import resolve
-from sparelane.refusal import Refusal
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.writes import Command
 from sparelane_attempts import decisions, dispute_news, networks, policy
 from sparelane_attempts.attempt import Attempt, collected_cents, find_excess
 from sparelane_attempts.policy import OBJECTIONS, Facts
 from sparelane_attempts.states import ARRIVALS
 from sparelane_attempts.store import ATTEMPTS, BLOCKED, DECISIONS, BlockedMethod, DecisionRecord
-from sparelane_attempts.views import attempt_message, attempt_view
+from sparelane_attempts.views import attempt_message
 
 
 def _others(desk: Desk[Attempt], attempt: Attempt) -> list[Attempt]:
@@ -141,9 +136,6 @@ def _tell(
         return
     arrival = ARRIVALS[attempt.status]
     tx.emit(arrival.event, attempt_message(attempt), attempt)
-    if arrival.case:
-        detail = f"{dollars(attempt.amount_cents)} was taken back ({attempt.code})."
-        tx.raise_case(arrival.case, attempt.id, attempt, detail, attempt.amount_cents)
     ends_lease = move.before.status in LIVE
     if not arrival.answer or (attempt.status in REFUSED and not ends_lease):
         return
@@ -197,13 +189,6 @@ async def note_set_aside(tx: Tx, events: list[Event]) -> None:
             before = desk.payments[collection.attempt_id]
             desk.put(attempt := replace(before, set_aside_cents=collection.set_aside_cents))
             _correct(desk, attempt, "COLLECTED")
-
-
-async def resolve_attempts(
-    tx: Tx, commands: list[Command[ResolveAttemptRequest]]
-) -> list[attempts_pb2.Attempt | Refusal]:
-    results = await resolve(CHARGES, "charge", tx, commands)
-    return [each if isinstance(each, Refusal) else attempt_view(each) for each in results]
 
 
 CHARGES: Final = Owner(ATTEMPTS, _objections, _moved)

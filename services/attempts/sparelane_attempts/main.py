@@ -6,6 +6,7 @@ from sparelane.attempts.v1 import mandates_pb2 as pb
 from sparelane.provider.aba.serve import serve_bank_files
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers, connect_providers
+from sparelane.provider.resolve import serve_corrections
 from sparelane.provider.serve import serve_payments
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.merchants import follow_gateway
@@ -56,7 +57,7 @@ def build(service: Service) -> None:
     service.consume(
         "bills", {("lease.issued", "lease.recalled"): partial(leases.take_leases, providers)}
     )
-    service.write(attempts_pb2.ResolveAttemptRequest, charges.resolve_attempts)
+    serve_corrections(service, charges.CHARGES, {"charge": attempts_pb2.ResolveAttemptRequest})
     service.consume("ledger", {("collection.set_aside",): charges.note_set_aside})
     service.read(attempts_pb2.FindChargesRequest, views.find_charges)
     service.read_of_bill(attempts_pb2.ListAttemptsRequest, views.list_attempts)

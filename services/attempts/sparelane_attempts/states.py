@@ -1,6 +1,6 @@
 """How each status of a charge is shown, and what follows when an attempt reaches it.
 
-Which status follows which is the evidence table, in `sparelane.provider.evidence`.
+Which status follows which is the evidence table, in `sparelane.provider.rules`.
 """
 
 from collections.abc import Mapping
@@ -17,7 +17,6 @@ class Arrival(NamedTuple):
     event: str
     # The answer to the lease or, if that has ended, the correction.
     answer: str | None = None
-    case: str | None = None
 
 
 # fmt: off
@@ -34,7 +33,7 @@ ARRIVALS: Final[Mapping[Status, Arrival]] = {
     "FAILED":       Arrival("FAILED",    "REJECTED",   None,       "attempt.failed",
                             answer="FAILED"),
     "RETURNED":     Arrival("SUCCEEDED", "ACCEPTED",   "RETURNED", "attempt.returned",
-                            answer="REVERSED", case="PAYMENT_RETURNED"),
+                            answer="REVERSED"),
 }
 # fmt: on
 

@@ -37,6 +37,20 @@ async def changing(tx: Tx, locked: Iterable[Bill]) -> AsyncIterator[Changes]:
             _carry_out(tx, effect, bill)
         if notice:
             tx.emit("notice.issued", _notice(notice, bill), bill)
+    for bill_id, before in loaded.items():
+        _follow_return(tx, before, changes.bills[bill_id])
+
+
+def _follow_return(tx: Tx, before: Bill, bill: Bill) -> None:
+    """The merchant has a case until it decides on the bill. A dispute has a case of its own."""
+    if bill.stop != "reverse" or not bill.outstanding_cents:
+        if before.stop == "reverse" and before.outstanding_cents:
+            tx.clear_case("PAYMENT_RETURNED", bill.id, bill)
+    elif bill.stop_reason != "DISPUTED" and (
+        before.stop != "reverse" or bill.collected_cents < before.collected_cents
+    ):
+        detail = f"The payer's bank took a payment back ({bill.stop_reason}). Decide on the bill."
+        tx.raise_case("PAYMENT_RETURNED", bill.id, bill, detail, bill.outstanding_cents)
 
 
 def bill_message(bill: Bill, **given: object) -> pb.Bill:

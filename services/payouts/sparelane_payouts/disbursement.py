@@ -1,6 +1,6 @@
 """A payout or one part of a refund: how each status is shown, and what follows from it.
 
-Which status follows which is the evidence table, in `sparelane.provider.evidence`.
+Which status follows which is the evidence table, in `sparelane.provider.rules`.
 """
 
 from collections.abc import Mapping

@@ -6,6 +6,7 @@ from sparelane.payouts.v1 import payouts_pb2 as pb
 from sparelane.provider.aba.serve import serve_bank_files
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers, connect_providers
+from sparelane.provider.resolve import serve_corrections
 from sparelane.provider.serve import serve_payments
 from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.database import Tx
@@ -28,6 +29,11 @@ def build(service: Service) -> None:
     providers = connect_providers(service)
     serve_payments(service, sending.SENDING, providers)
     serve_bank_files(service, sending.SENDING, providers, "credit")
+    serve_corrections(
+        service,
+        sending.SENDING,
+        {"payout": pb.ResolvePayoutRequest, "refund": pb.ResolveRefundRequest},
+    )
 
     async def note_settings(tx: Tx, events: list[Event]) -> None:
         if service.settings.sandbox:
@@ -60,7 +66,6 @@ def _serve_payouts(service: Service, providers: Providers, sources: list[Consume
     service.write(pb.CreatePayoutRequest, payouts.create_payouts, prepare=catch_up)
     service.write(pb.ApprovePayoutRequest, approve, prepare=catch_up)
     service.write(pb.CancelPayoutRequest, partial(payouts.change_payouts, payouts.cancel))
-    service.write(pb.ResolvePayoutRequest, payouts.resolve_payouts)
     service.read(pb.GetPayoutRequest, views.get_payout)
     service.read(pb.ListPayoutsRequest, views.list_payouts)
 
@@ -88,7 +93,6 @@ def _serve_refunds(service: Service) -> None:
         prepare=partial(refunds.find_charges, service.client),
     )
     service.write(pb.CancelRefundRequest, refunds.cancel_refunds)
-    service.write(pb.ResolveRefundRequest, refunds.resolve_refunds)
     service.read(pb.GetRefundRequest, views.get_refund)
     service.read(pb.ListRefundsRequest, views.list_refunds)
     find_duplicates = partial(refunds.find_duplicates, service.client)

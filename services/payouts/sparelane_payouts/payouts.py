@@ -6,7 +6,6 @@ from typing import Any
 from sparelane.payouts.v1 import payouts_pb2 as pb
 from sparelane.provider.desk import Desk
 from sparelane.provider.profiles import Providers
-from sparelane.provider.resolve import resolve
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.auth import Caller
@@ -84,7 +83,3 @@ def cancel(desk: Desk[Disbursement], payout: Disbursement, caller: Caller) -> Re
         return Refusal("FAILED_PRECONDITION", "PAYOUT_NOT_CANCELLABLE", detail)
     desk.withdraw(payout, "CANCELLED")
     return None
-
-
-async def resolve_payouts(tx: Tx, commands: list[Command[pb.ResolvePayoutRequest]]) -> list[Result]:
-    return _shown(await resolve(SENDING, "payout", tx, commands))

@@ -13,7 +13,6 @@ from sparelane.ledger.v1 import ledger_pb2
 from sparelane.messages import data_of
 from sparelane.payouts.v1 import payouts_pb2 as pb
 from sparelane.provider.desk import Desk
-from sparelane.provider.resolve import resolve
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
@@ -162,15 +161,6 @@ async def cancel_refunds(
     async with SENDING.desk(tx, (refund.bill_id for refund in refunds.values())) as desk:
         results = [cancel(command.request) for command in commands]
     return await views.shown_refunds(tx, results)
-
-
-async def resolve_refunds(
-    tx: Tx, commands: list[Command[pb.ResolveRefundRequest]]
-) -> list[pb.Refund | Refusal]:
-    parts = await resolve(SENDING, "refund", tx, commands)
-    return await views.shown_refunds(
-        tx, [p if isinstance(p, Refusal) else p.refund_id for p in parts]
-    )
 
 
 async def note_duplicates(tx: Tx, events: list[Event]) -> None:

@@ -1,73 +1,92 @@
-"""Opens and resolves cases as the services ask, and lists them."""
+"""Opens, escalates and resolves cases, as the services and the clock say."""
 
-from datetime import datetime
+from sparelane.payments.v1.corrections_pb2 import Correction
 
 from sparelane.calendar import DAY
 from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import new_id
-from sparelane.messages import data_of, to_message
-from sparelane.reconciler.v1 import reconciler_pb2 as pb
+from sparelane.messages import data_of
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.reads import page
 from sparelane.runtime.tables import any_of, constant
-from sparelane_reconciler.policy import owner_of
-from sparelane_reconciler.store import CASES, WATCHES, Case
-
-
-def _message(case: Case, next_check_at: datetime | None = None) -> pb.Case:
-    bill_id = case.subject_id if case.subject_id.startswith("bill_") else ""
-    return to_message(pb.Case, case, bill_id=bill_id, next_check_at=next_check_at)
+from sparelane_reconciler import case as rules
+from sparelane_reconciler.case import Case
+from sparelane_reconciler.casebook import Casebook, casebook
+from sparelane_reconciler.kinds import kind_of
+from sparelane_reconciler.policy import WATCH_CASES
+from sparelane_reconciler.store import CASES, WATCHES
 
 
 async def note_concerns(tx: Tx, events: list[Event]) -> None:
     """A concern that is raised again brings its open case up to date."""
     concerns = [data_of(event, Concern) for event in events]
     theirs = any_of(CASES.c.about_id, {concern.about_id for concern in concerns})
-    loaded = {c.id: c for c in await CASES.lock(tx, theirs, CASES.c.state == constant("OPEN"))}
-    cases = dict(loaded)
-    open_cases = {(case.kind, case.about_id): case for case in loaded.values()}
-    for event, concern in zip(events, concerns, strict=True):
-        name = (concern.kind, concern.about_id)
-        case = open_cases.pop(name, None)
-        if event.type == "case.raised":
-            if case is None:
-                case = _open(concern, event, now=tx.now)
-                tx.emit("case.opened", _message(case), case)
-            case = replace(case, detail=concern.detail, amount_cents=concern.amount_cents)
-            cases[case.id] = open_cases[name] = case
-        elif case:
-            cases[case.id] = case = replace(case, state="RESOLVED", resolved_at=tx.now)
-            tx.emit("case.resolved", _message(case), case)
-    await CASES.save(tx, cases, loaded=loaded)
+    locked = await CASES.lock(tx, theirs, CASES.c.state == constant("OPEN"))
+    open_cases = {(case.kind, case.about_id): case for case in locked}
+    async with casebook(tx, locked) as book:
+        for event, concern in zip(events, concerns, strict=True):
+            name = (concern.kind, concern.about_id)
+            case = open_cases.pop(name, None)
+            if event.type == "case.cleared":
+                if case:
+                    book.resolve(case)
+            elif case:
+                open_cases[name] = book.put(rules.raise_again(case, concern, now=tx.now))
+            else:
+                opened = rules.open_case(new_id("case"), concern, event, now=tx.now)
+                open_cases[name] = book.put(opened, "case.opened")
 
 
-def _open(concern: Concern, event: Event, *, now: datetime) -> Case:
-    return Case(
-        id=new_id("case"),
-        kind=concern.kind,
-        about_id=concern.about_id,
-        merchant_id=event.merchant_id,
-        subject_id=event.subject_id,
-        traceparent=event.traceparent,
-        owner=owner_of(concern.kind),
-        detail=concern.detail,
-        amount_cents=concern.amount_cents,
-        opened_at=now,
+async def note_corrections(tx: Tx, events: list[Event]) -> None:
+    """Each step of a correction is noted on the case that it answers."""
+    told = [data_of(event, Correction) for event in events]
+    c, kinds = CASES.c, {each.kind for each in WATCH_CASES.values()} - {"DOUBTED_OUTCOME"}
+    theirs = any_of(c.about_id, {each.payment_id for each in told})
+    locked = await CASES.lock(tx, theirs, any_of(c.kind, kinds))
+    latest = {case.about_id: case for case in locked}
+    async with casebook(tx, locked) as book:
+        for event, correction in zip(events, told, strict=True):
+            case = latest.get(correction.payment_id)
+            if correction.state == Correction.CONTRADICTED:
+                case = _reopen(book, case, correction, event)
+            if case:
+                state = Correction.State.Name(correction.state)
+                text = f"The correction to {correction.new_state} is {state}."
+                book.note(
+                    case,
+                    "CORRECTION",
+                    "sparelane",
+                    operator=True,
+                    text=text,
+                    reference=correction.id,
+                )
+
+
+def _reopen(book: Casebook, case: Case | None, correction: Correction, event: Event) -> Case:
+    """It keeps its id and notes, and starts afresh. A pending payment may have had no case."""
+    concern = Concern(
+        kind="CORRECTION_CONTRADICTED",
+        about_id=correction.payment_id,
+        detail=f"The provider contradicts this payment's correction to {correction.new_state}.",
+        amount_cents=correction.amount_cents,
+        provider=correction.provider,
     )
+    opened = rules.open_case(case.id if case else new_id("case"), concern, event, now=book.tx.now)
+    return book.put(replace(opened, assignee=case.assignee) if case else opened, "case.opened")
 
 
-async def list_cases(tx: Tx, request: pb.ListCasesRequest) -> pb.ListCasesResponse:
-    cases, cursor = await page(tx, CASES, request, bill_id=lambda b: CASES.c.subject_id == b)
-    watches = await WATCHES.by_id(tx, (case.about_id for case in cases))
-
-    def next_check_at(case: Case) -> datetime | None:
-        if case.state == "RESOLVED":
-            return None
-        if watch := watches.get(case.about_id):
-            return watch.check_at
-        # A person reviews it daily.
-        return case.opened_at + DAY * ((tx.now - case.opened_at) // DAY + 1)
-
-    data = [_message(case, next_check_at(case)) for case in cases]
-    return pb.ListCasesResponse(data=data, next_cursor=cursor)
+async def act_on_due(tx: Tx, due: list[Case]) -> None:
+    watched = await WATCHES.by_id(tx, (case.about_id for case in due))
+    async with casebook(tx, due) as book:
+        for case in due:
+            if case.check_at and case.check_at <= tx.now:
+                if kind_of(case.kind).lapses_after:
+                    book.resolve(case)
+                    continue
+                if case.about_id not in watched:
+                    book.look_up(case)
+                case = book.put(replace(case, check_at=tx.now + DAY))
+            if not case.escalated_at and case.escalate_at <= tx.now:
+                book.put(rules.escalate(case, now=tx.now), "case.escalated")
+            else:
+                book.put(case)

@@ -1,4 +1,4 @@
-"""When to ask the provider again, and who owns each kind of case."""
+"""When to ask the provider again."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -33,29 +33,6 @@ WATCH_CASES: Final[Mapping[str, WatchCase]] = {
     "AWAITS_PAYER": WatchCase("PENDING_TOO_LONG", PAYER_LOOK_UPS, _NO_RESULT),
     "RECALLED": WatchCase("PENDING_TOO_LONG", 12, _NO_RESULT),
 }
-
-# Any other kind is the operator's.
-_OWNERS: Final[Mapping[str, str]] = {
-    "UNKNOWN_OUTCOME": "reconciler",
-    "DOUBTED_OUTCOME": "reconciler",
-    "CANCEL_IN_FLIGHT": "reconciler",
-    "REUSED_REFERENCE": "security",
-    "WRONG_TENANT": "security",
-    "EXCESS_HELD": "merchant",
-    "PAYMENT_RETURNED": "merchant",
-    "DISPUTE": "merchant",
-    "MERCHANT_DEBT": "merchant",
-    "REFUND_FAILED": "merchant",
-    "REFUND_UNFUNDED": "merchant",
-    "REPAID_TWICE": "merchant",
-    "PAYOUT_FAILED": "merchant",
-    "PAYOUT_NEEDS_APPROVAL": "merchant",
-    "NO_PAYOUT_ACCOUNT": "merchant",
-}
-
-
-def owner_of(kind: str) -> str:
-    return _OWNERS.get(kind, "operator")
 
 
 def next_look_up(reason: str, checks: int, *, now: datetime) -> datetime:

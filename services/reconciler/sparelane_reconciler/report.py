@@ -74,7 +74,7 @@ async def store_pages(tx: Tx, pages: list[Page]) -> None:
             readers.append(replace(reader, read_at=tx.now + _RETRY, failures=reader.failures + 1))
             if reader.failures + 1 == _FAILURES_MAX:
                 detail = f"Nothing at {name} settles while its report is unread. {report}"
-                tx.raise_case("REPORT_UNREAD", name, about, detail, 0)
+                tx.raise_case("REPORT_UNREAD", name, about, detail, 0, provider=name)
             continue
         if reader.failures >= _FAILURES_MAX:
             tx.clear_case("REPORT_UNREAD", name, about)
@@ -120,7 +120,7 @@ def _take(tx: Tx, seen: Observation, verdict: str) -> ReportLine:
         if seen.kind != "sweep":
             what = line.kind or seen.code
             detail = f"The provider's report has {what} {line.reference!r}, which fits no payment."
-            tx.raise_case("UNMATCHED_MONEY", line.id, about, detail, cents)
+            tx.raise_case("UNMATCHED_MONEY", line.id, about, detail, cents, provider=seen.provider)
     return line
 
 

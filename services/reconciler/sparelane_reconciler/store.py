@@ -1,10 +1,11 @@
 """The tables."""
 
 from datetime import datetime
-from typing import Final, Literal
+from typing import Final
 
 from sparelane.rows import Row
 from sparelane.runtime.tables import Table
+from sparelane_reconciler.case import Case, Incident
 
 
 class Watch(Row):
@@ -13,6 +14,7 @@ class Watch(Row):
     payment_id: str
     kind: str
     reason: str
+    provider: str
     amount_cents: int
     merchant_id: str
     subject_id: str
@@ -21,19 +23,18 @@ class Watch(Row):
     check_at: datetime
 
 
-class Case(Row):
+class Note(Row):
     id: str
-    kind: str
+    case_id: str
     about_id: str
-    merchant_id: str
-    subject_id: str
-    traceparent: str
-    owner: str
-    detail: str
-    amount_cents: int
-    opened_at: datetime
-    state: Literal["OPEN", "RESOLVED"] = "OPEN"
-    resolved_at: datetime | None = None
+    kind: str
+    person: str
+    operator: bool
+    created_at: datetime
+    text: str = ""
+    reference: str = ""
+    digest: str = ""
+    outcome: str = ""
 
 
 class Chapter(Row):
@@ -67,6 +68,8 @@ class ReportLine(Row):
 
 WATCHES: Final = Table("watches", Watch, key=["payment_id"])
 CASES: Final = Table("cases", Case)
+INCIDENTS: Final = Table("incidents", Incident)
+NOTES: Final = Table("case_notes", Note)
 CHAPTERS: Final = Table("timeline", Chapter, serial=True)
 READERS: Final = Table("report_readers", ReportReader, key=["provider"])
 LINES: Final = Table("report_lines", ReportLine)

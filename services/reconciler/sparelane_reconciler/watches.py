@@ -30,6 +30,7 @@ async def note_payments(tx: Tx, events: list[Event]) -> None:
                 payment_id=payment.payment_id,
                 kind=payment.kind,
                 reason=payment.reason,
+                provider=payment.provider,
                 amount_cents=payment.amount_cents,
                 merchant_id=event.merchant_id,
                 subject_id=event.subject_id,

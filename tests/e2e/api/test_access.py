@@ -40,10 +40,13 @@ async def owner(table_world):
         await world.advance(days=1)
     owner.refunded = await owner.refund(owner.pending, 1)
     (owner.dispute,) = await owner.list("/v1/disputes")
+    (owner.case,) = await owner.list("/v1/cases", kind="DISPUTE")
+    await owner.post(f"/v1/cases/{owner.case['id']}/comments", text="Asked the payer.")
     (owner.account,) = await owner.list("/v1/payout-accounts")
     (owner.collection,) = await owner.collections(owner.paid)
     (owner.payout,) = await owner.list("/v1/payouts")
     owner.marks = [owner.id, owner.paid["id"], owner.payout["id"], CONSENT["evidence"]]
+    owner.marks.append(owner.dispute["id"])
     async with merchant_server() as owner.server:
         yield owner
 
@@ -148,6 +151,16 @@ async def request_about(owner, rpc, **more):
         "GetTimeline": of_paid,
         "Trace": {"reference": owner.paid["external_id"]},
         "ListCases": of_paid,
+        **{each: {"id": owner.case["id"]} for each in ["GetCase", "AssignCase"]},
+        **{
+            each: {"id": owner.case["id"], "reason": "Seen."}
+            for each in ["ProposeResolution", "ResolveCase"]
+        },
+        **{
+            each: {"id": owner.case["id"], "text": "Seen."}
+            for each in ["CommentOnCase", "AttachCaseEvidence"]
+        },
+        "ListCaseNotes": {"case_id": owner.case["id"]},
         "ListNotices": of_paid,
     }
     assert rpc.descriptor.name in requests, "Add a request for the new RPC above."

@@ -1,4 +1,4 @@
-"""Calls, evidence and the breaker."""
+"""Calls, evidence, corrections and the breaker."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -42,7 +42,9 @@ def upgrade() -> None:
         submitted_at timestamptz,
         settled_at timestamptz,
         fee_cents bigint NOT NULL,
-        eligible_at timestamptz
+        eligible_at timestamptz,
+        anchor bytea NOT NULL,
+        marks jsonb NOT NULL
     );
     CREATE INDEX ON payment_shape (subject_id);
     CREATE INDEX ON payment_shape (merchant_id, id);
@@ -66,8 +68,8 @@ def upgrade() -> None:
     CREATE INDEX ON calls (claimed_by) WHERE claimed_by IS NOT NULL;
 
     CREATE TABLE evidence (
-        id bigint GENERATED ALWAYS AS IDENTITY,
         payment_id text NOT NULL,
+        id bigint NOT NULL,
         state text NOT NULL,
         source text NOT NULL,
         event_id text NOT NULL,
@@ -77,13 +79,41 @@ def upgrade() -> None:
         amount_cents bigint,
         effective_at timestamptz,
         observed_at timestamptz NOT NULL,
+        submitted_at timestamptz,
         verdict text NOT NULL,
         status_before text NOT NULL,
         status_after text NOT NULL,
         note text NOT NULL,
+        more text NOT NULL,
+        hash bytea NOT NULL,
         PRIMARY KEY (payment_id, id)
     );
     CALL append_only('evidence');
+
+    CREATE TABLE corrections (
+        id text PRIMARY KEY,
+        payment_id text NOT NULL,
+        kind text NOT NULL,
+        merchant_id text NOT NULL,
+        subject_id text NOT NULL,
+        traceparent text NOT NULL,
+        provider text NOT NULL,
+        amount_cents bigint NOT NULL,
+        previous_state text NOT NULL,
+        new_state text NOT NULL,
+        reason text NOT NULL,
+        evidence text NOT NULL,
+        proposal_id text NOT NULL,
+        operator text NOT NULL,
+        hands jsonb NOT NULL,
+        needs_approval boolean NOT NULL,
+        created_at timestamptz NOT NULL,
+        changed_at timestamptz NOT NULL,
+        state text NOT NULL,
+        decided_by text NOT NULL
+    );
+    CREATE INDEX ON corrections (payment_id);
+    CREATE UNIQUE INDEX one_waiting_correction ON corrections (payment_id) WHERE state = 'WAITING';
 
     CREATE TABLE strays (
         id text PRIMARY KEY,

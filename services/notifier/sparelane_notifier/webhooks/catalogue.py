@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
+from sparelane.reconciler.v1.cases_pb2 import Case
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.attempts.v1.disputes_pb2 import Dispute
@@ -12,7 +13,6 @@ from sparelane.attempts.v1.mandates_pb2 import Mandate
 from sparelane.bills.v1.bills_pb2 import Bill
 from sparelane.payouts.v1.accounts_pb2 import PayoutAccount
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
-from sparelane.reconciler.v1.reconciler_pb2 import Case
 from sparelane.refusal import Refusal
 
 EVERYTHING: Final = "*"
@@ -41,7 +41,7 @@ CATALOGUE: Final[Mapping[str, Source]] = {
     **_family("payouts", Refund, "waiting", "succeeded", "failed", "returned"),
     **_family("payouts", PayoutAccount, "proposed", "approved", "activated", "suspended",
               "cancelled"),
-    **_family("reconciler", Case, "opened", "resolved"),
+    **_family("reconciler", Case, "opened", "escalated", "resolved"),
 }
 # fmt: on
 

@@ -13,6 +13,7 @@ def upgrade() -> None:
         payment_id text PRIMARY KEY,
         kind text NOT NULL,
         reason text NOT NULL,
+        provider text NOT NULL,
         amount_cents bigint NOT NULL,
         merchant_id text NOT NULL,
         subject_id text NOT NULL,
@@ -30,16 +31,63 @@ def upgrade() -> None:
         merchant_id text NOT NULL,
         subject_id text NOT NULL,
         traceparent text NOT NULL,
+        provider text NOT NULL,
+        cause text NOT NULL,
         owner text NOT NULL,
         detail text NOT NULL,
         amount_cents bigint NOT NULL,
         opened_at timestamptz NOT NULL,
         state text NOT NULL,
-        resolved_at timestamptz
+        assignee text NOT NULL,
+        incident_id text NOT NULL,
+        announced boolean NOT NULL,
+        escalated_at timestamptz,
+        resolved_at timestamptz,
+        check_at timestamptz,
+        due_at timestamptz,
+        CHECK (owner != 'security' OR merchant_id = '')
     );
     CREATE UNIQUE INDEX one_open_case ON cases (about_id, kind) WHERE state = 'OPEN';
     CREATE INDEX ON cases (merchant_id, id);
     CREATE INDEX ON cases (subject_id);
+    CREATE INDEX ON cases (about_id);
+    CREATE INDEX ON cases (state, id);
+    CREATE INDEX ON cases (incident_id, id);
+    CREATE INDEX ON cases (incident_id, merchant_id, opened_at) WHERE announced;
+    CREATE INDEX ON cases (due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX ON cases (merchant_id, due_at) WHERE due_at IS NOT NULL;
+
+    CREATE TABLE case_notes (
+        id text PRIMARY KEY,
+        case_id text NOT NULL,
+        about_id text NOT NULL,
+        kind text NOT NULL,
+        person text NOT NULL,
+        operator boolean NOT NULL,
+        created_at timestamptz NOT NULL,
+        text text NOT NULL,
+        reference text NOT NULL,
+        digest text NOT NULL,
+        outcome text NOT NULL
+    );
+    CREATE INDEX ON case_notes (case_id, id);
+    CALL append_only('case_notes');
+
+    CREATE TABLE incidents (
+        id text PRIMARY KEY,
+        provider text NOT NULL,
+        cause text NOT NULL,
+        opened_at timestamptz NOT NULL,
+        last_case_at timestamptz NOT NULL,
+        state text NOT NULL,
+        gathering boolean NOT NULL,
+        cases bigint NOT NULL,
+        open_cases bigint NOT NULL CHECK (open_cases >= 0),
+        open_cents bigint NOT NULL,
+        escalated_at timestamptz,
+        cleared_at timestamptz
+    );
+    CREATE UNIQUE INDEX one_gathering_incident ON incidents (provider, cause) WHERE gathering;
 
     CREATE TABLE timeline (
         id bigint GENERATED ALWAYS AS IDENTITY,
