@@ -15,7 +15,8 @@ from sparelane.rows import replace
 from sparelane_reconciler.policy import next_look_up
 
 ADAPTER, QUERY, WEBHOOK, REPORT = "adapter", "provider_query", "provider_webhook", "statement"
-OUTCOMES = [said for said in SAID if said not in SILENT]
+# A bounce is only in a report, and for a live payment it takes a look-up to settle.
+OUTCOMES = [said for said in SAID if said not in (*SILENT, "bounced")]
 
 
 def hear(payment, source, said, *, holder=None, checking="", **fields):
@@ -209,3 +210,11 @@ def test_a_charge_that_awaits_the_payer_is_looked_up_soon():
     found = hear(attempt(), ADAPTER, "pending", authenticate_url="https://bank.example")
     waits = [next_look_up(unresolved(found.payment), n, now=NOW) - NOW for n in (0, 11, 12)]
     assert waits == [timedelta(minutes=10), timedelta(minutes=10), timedelta(days=1)]
+
+
+@pytest.mark.parametrize("success_first", [True, False])
+def test_a_bounce_is_not_lost_when_the_success_is_told_after_it(success_first):
+    heard = [(WEBHOOK, "succeeded"), (REPORT, "bounced")]
+    payment, _, _ = fold(heard if success_first else heard[::-1], "PENDING")
+    expected = ("RETURNED", "") if success_first else ("SUCCEEDED", "bounced")
+    assert (payment.status, payment.doubt) == expected

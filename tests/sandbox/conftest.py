@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 from contextlib import AsyncExitStack
-from datetime import datetime
+from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -56,11 +56,13 @@ class Gateway:
 
 
 class Sandbox:
-    def __init__(self, http, client, gateway, pids):
+    def __init__(self, http, client, gateway, pids, keys, url):
         self.http = http
         self.client = client
         self.gateway = gateway
         self.pids = pids
+        self.keys = keys
+        self.url = url
         self.merchant_id = uuid4().hex
 
     async def ask(self, method, path, **options):
@@ -99,6 +101,14 @@ class Sandbox:
     async def rest(self):
         (status,) = await until_at_rest(self.client)
         return status
+
+    async def now(self):
+        return instant((await self.rest()).now_at)
+
+    async def advance(self, **span):
+        request = SetClockRequest(to=await self.now() + timedelta(**span))
+        await self.client.call(request, SetClockResponse, to="sandbox")
+        await self.rest()
 
     async def run_out(self):
         """Steps the clock from timer to timer until none is left."""
@@ -144,7 +154,8 @@ async def running(tmp_path_factory):
             connector=aiohttp.TCPConnector(limit=256),
             timeout=aiohttp.ClientTimeout(total=30),
         )
-        yield await exits.enter_async_context(http), client, gateway, pids
+        await exits.enter_async_context(http)
+        yield http, client, gateway, pids, keys, services.url("sandbox")
 
 
 @pytest.fixture

@@ -114,6 +114,8 @@ def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:
         return _UNFENCED
     if source in ("provider_query", "operator") and said == "pending" and payment.status in REFUSED:
         return said
+    if said == "bounced" and payment.status in LIVE:
+        return said  # Its success may yet be told, before the look-up is answered.
     if payment.doubt == checking == _UNFENCED:
         return ""
     settled = (

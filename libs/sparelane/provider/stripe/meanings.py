@@ -55,6 +55,7 @@ _RETURN_REASONS: Final = {
 _INTENTS: Final[Mapping[str, str]] = {
     # No confirmation has reached it, though one may be on its way.
     "requires_confirmation": "not_found",
+    "requires_payment_method": "revivable",
     "requires_action": "pending",
     "processing": "pending",
     "succeeded": "succeeded",
