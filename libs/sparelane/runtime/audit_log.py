@@ -22,6 +22,7 @@ from sparelane.runtime.tables import Table
 
 # What a caller typed is kept only if it is shaped like one of our ids, so no name or secret is.
 _is_id: Final = re.compile(r"[a-z]{2,12}_[0-9a-f]{24,32}").fullmatch
+_is_merchant_id: Final = re.compile(r"mer_[0-9a-f]{24,32}").fullmatch
 
 
 class Entry(Row):
@@ -49,10 +50,17 @@ def entries(
     groups: defaultdict[tuple[str, str], list[list[str]]] = defaultdict(list)
     for request, result in items:
         code = result.code if isinstance(result, Refusal) else ""
-        ids = [getattr(request, name) for name in _id_fields(request.DESCRIPTOR)]
-        ids += (str(getattr(result, name, "")) for name in ("id", "bill_id"))
-        merchant_id = caller.merchant_id or _merchant_of(result, request)
-        groups[merchant_id, code].append(ids)
+        asked, answered, owners = _id_fields(type(request), type(result))
+        merchant_id = caller.merchant_id
+        for in_result, name in () if merchant_id else owners:
+            # An operator may name only the object, and a new merchant has only its `id`.
+            if _is_merchant_id(named := getattr(result if in_result else request, name)):
+                merchant_id = named
+                break
+        ids = groups[merchant_id, code]
+        ids.append([getattr(request, name) for name in asked])
+        for name in answered:
+            ids[-1].append(getattr(result, name))
     for (merchant_id, code), group in groups.items():
         yield Entry(
             id=new_id("aud"),
@@ -69,21 +77,26 @@ def entries(
 
 
 @cache
-def _id_fields(message: Any) -> list[str]:
-    return [
-        field.name
-        for field in message.fields
-        if field.name.rpartition("_")[2] == "id"
-        and field.name not in ("merchant_id", "external_id")
-        and field.type == field.TYPE_STRING
-        and not field.is_repeated
+def _id_fields(request: Any, result: Any) -> tuple[list[str], list[str], list[tuple[bool, str]]]:
+    """Those of a request, those of its result, and those of either that may name a merchant."""
+    asked, answered = _texts(request), _texts(result)
+    own = (name for name in asked if name.rpartition("_")[2] == "id")
+    owners = [
+        (texts is answered, name)
+        for texts in (answered, asked)
+        for name in ("merchant_id", "id")
+        if name in texts
     ]
+    return (
+        [name for name in own if name not in ("merchant_id", "external_id")],
+        [name for name in ("id", "bill_id") if name in answered],
+        owners,
+    )
 
 
-def _merchant_of(*parts: object) -> str:
-    """An operator may name only the object, and a new merchant has only its `id`."""
-    named = (getattr(part, name, "") for part in parts for name in ("merchant_id", "id"))
-    return next((each for each in map(str, named) if each.startswith("mer_") and _is_id(each)), "")
+def _texts(kind: Any) -> list[str]:
+    fields = () if issubclass(kind, Refusal) else kind.DESCRIPTOR.fields
+    return [f.name for f in fields if f.type == f.TYPE_STRING and not f.is_repeated]
 
 
 async def read_own_part(tx: Tx, request: pb.ReadAuditLogRequest) -> pb.ListAuditLogResponse:

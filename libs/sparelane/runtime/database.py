@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from typing import Final, Protocol, TypeVar
 
+from asyncpg import PostgresError
 from google.protobuf.message import Message
 from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
@@ -147,7 +148,7 @@ class Database:
                     result = await work(tx)
                     await (tx.flush() if keep else db.rollback())
                 return result
-            except DBAPIError as error:
+            except (DBAPIError, PostgresError) as error:
                 tries += 1
                 if sql_state(error) not in _LOST_RACE or tries == _TRIES_MAX:
                     raise

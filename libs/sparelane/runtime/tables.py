@@ -95,6 +95,11 @@ class Table(Generic[R]):
     async def insert(self, tx: Tx, rows: Collection[R], *, on_conflict: str = "") -> None:
         await self._write(tx, self._insert + (on_conflict and f" ON CONFLICT {on_conflict}"), rows)
 
+    async def copy(self, tx: Tx, rows: Iterable[tuple[object, ...]]) -> None:
+        """Inserts plain tuples cheaply. It wakes no timer, and cannot be a transaction's first."""
+        driver: Any = (await tx.db.get_raw_connection()).driver_connection
+        await driver.copy_records_to_table(self.name, records=rows, columns=self.c.keys())
+
     async def update(self, tx: Tx, rows: Collection[R]) -> None:
         """Each key may come once."""
         await self._write(tx, self._update, rows)

@@ -12,7 +12,7 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import any_of
 from sparelane_ledger import entries
 from sparelane_ledger.accounts import Account, Position, Posting, unfunded_cents
-from sparelane_ledger.entries import BALANCES, Balance
+from sparelane_ledger.entries import BALANCES, ENTRIES, POSTINGS, Balance
 from sparelane_ledger.store import ALLOCATIONS, Allocation
 
 # By merchant and account.
@@ -56,14 +56,17 @@ async def post(
     posted_at = max([tx.now, *(row.posted_at for row in locked.values())])
     number = max((row.number for row in locked.values()), default=0)
     cents = {row.id: row.balance_cents for row in map(locked.__getitem__, touched)}
-    lines = []
+    heads, lines = [], []
     for posting, legs in booked:
         number += 1
+        name, kind, subject_id, _, currency, _, reason, person, _, digest = posting
+        heads.append((name, kind, subject_id, currency, reason, person, digest, posted_at))
         for merchant_id, account, amount in legs:
             account_id = locked[merchant_id, account].id
             cents[account_id] = balance = cents[account_id] + amount
-            lines.append((account_id, number, amount, balance, posting.id))
-    await entries.append(tx, [posting for posting, _ in booked], lines, posted_at)
+            lines.append((account_id, posted_at, number, amount, balance, name))
+    await POSTINGS.copy(tx, heads)
+    await ENTRIES.copy(tx, lines)
     await entries.keep_balances(tx, cents, entries.Mark(posted_at, number))
     await ALLOCATIONS.insert(tx, allocations)
     if watched := {merchant_id for merchant_id, account in touched if account in _WATCHED}:

@@ -11,7 +11,7 @@ from sparelane.refusal import Refusal
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of
-from sparelane_ledger.accounts import ACCOUNTS, Account, Posting
+from sparelane_ledger.accounts import ACCOUNTS, Account
 
 CENTS_MAX: Final = 2**63 - 1
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
@@ -86,34 +86,6 @@ async def open_accounts(tx: Tx, keys: Collection[tuple[str, Account]]) -> list[B
         tuple(zip(*sorted(keys), strict=True)),
     )
     return [Balance(**row) for row in rows.mappings()]
-
-
-async def append(
-    tx: Tx,
-    postings: Sequence[Posting],
-    lines: Sequence[tuple[int, int, int, int, str]],
-    at: datetime,
-) -> None:
-    """Each line is an Entry without its time. That is sent once, as it is slow to encode."""
-    if not postings:
-        return
-    ids, kinds, subjects, _, currencies, _, reasons, people, _, digests = zip(
-        *postings, strict=True
-    )
-    await tx.db.exec_driver_sql(
-        """
-        WITH posted AS (
-            INSERT INTO postings
-                (posted_at, id, kind, subject_id, currency, reason, posted_by, digest)
-            SELECT $1::timestamptz, unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
-                unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::bytea[])
-        )
-        INSERT INTO entries (posted_at, account_id, number, amount_cents, balance_cents, posting_id)
-        SELECT $1::timestamptz, unnest($9::bigint[]), unnest($10::bigint[]), unnest($11::bigint[]),
-            unnest($12::bigint[]), unnest($13::text[])
-        """,
-        (at, ids, kinds, subjects, currencies, reasons, people, digests, *zip(*lines, strict=True)),
-    )
 
 
 async def keep_balances(tx: Tx, cents_by_id: Mapping[int, int], last: Mark) -> None:
