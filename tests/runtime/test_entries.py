@@ -24,7 +24,7 @@ PAIR = (
 
 def transfer(name, debited, credited, cents, account="bank"):
     return adjustment(
-        name, "Test", [(debited, account, cents), (credited, account, -cents)], "root"
+        name, "Test", [((debited, account), cents), ((credited, account), -cents)], "root"
     )
 
 
@@ -46,7 +46,7 @@ async def test_the_books_balance_at_every_instant_whatever_order_writers_read_th
     postings = []
     for number in range(len(times)):
         debited, credited = chance.sample(merchants, 2)
-        legs = [(debited, "bank", 2**number % 997), (credited, "suspense", -(2**number % 997))]
+        legs = [((debited, "bank"), 2**number % 997), ((credited, "suspense"), -(2**number % 997))]
         postings.append(adjustment(str(number), "Test", legs, "root"))
     # Each is sent twice, and clocks are up to ten seconds out.
     writers = [
@@ -60,7 +60,7 @@ async def test_the_books_balance_at_every_instant_whatever_order_writers_read_th
     assert sum(not receipt.repeated for receipt in receipts) == len(postings)
     assert len(set(booked.values())) > 5
     for time in times:
-        cents = sum(max(leg[2] for leg in p.other_legs) for p in postings if booked[p.id] <= time)
+        cents = sum(max(p.other_legs.values()) for p in postings if booked[p.id] <= time)
         assert await trial(ledger, as_of=time) == {"bank": cents, "suspense": -cents}
     assert await ledger.database.transact(audit.check_books) == []
 

@@ -112,6 +112,16 @@ class Service:
         result: type[Message] | None = None,
         prepare: Callable[[list[Command[M]]], Awaitable[list[T]]],
     ) -> None: ...
+    @overload
+    def write(
+        self,
+        request: type[M],
+        handle: Callable[[Tx, list[T]], Results],
+        *,
+        batch: type[Message] | None = None,
+        draft: Callable[[Command[M]], T],
+        prepare: Callable[[list[T]], Awaitable[list[T]]],
+    ) -> None: ...
     def write(
         self,
         request: Any,
@@ -119,15 +129,19 @@ class Service:
         *,
         batch: Any = None,
         result: Any = None,
+        draft: Any = None,
         prepare: Any = None,
     ) -> None:
         """Serves an idempotent write. `handle` gives a result for each item, in order.
 
+        `draft` works on each command alone, before it waits for its batch.
         `prepare` runs before the transaction, may use the network, and gives an item a command.
         `result` is the batch's Result type, if `handle` gives those and not the object alone.
         """
         rpc = contracts.find(request, self.name)
-        writer = Writer(rpc, self.database, self._memory, result or rpc.response, handle, prepare)
+        writer = Writer(
+            rpc, self.database, self._memory, result or rpc.response, handle, prepare, draft
+        )
         self.handlers[rpc] = writer.one
         if batch:
             many = contracts.find(batch, self.name)

@@ -28,7 +28,8 @@ def check(request: Message) -> Refusal | None:
         f"{_path(violation)}: {violation.proto.message}"
         for violation in protovalidate.collect_violations(request)
     ]
-    causes += _unreal_dates(request)
+    if _dated_fields(request.DESCRIPTOR):
+        causes += _unreal_dates(request)
     if b"\0" in request.SerializeToString():
         causes += (f"{name}: must not contain a NUL character" for name in _with_nul(request))
     return invalid(causes) if causes else None

@@ -1,9 +1,10 @@
 """The path of every write: check each item, join a batch, and commit once per idempotency key."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, NamedTuple
+from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 from google.rpc import code_pb2
@@ -18,6 +19,11 @@ from sparelane.runtime.contracts import Rpc, batch_field
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.idempotency import REMEMBERED, Memory, Result
 
+T = TypeVar("T")
+
+# A tenth of a millisecond's work, or so.
+_SLICE_ITEMS: Final = 25
+
 
 class Command(NamedTuple, Generic[M]):
     """One valid item of a write."""
@@ -31,6 +37,8 @@ class _Call(NamedTuple):
     key: str
     digest: bytes
     commands: list[Command[Any]]
+    # What the handler gets for each.
+    items: Sequence[object]
 
 
 class Writer:
@@ -44,6 +52,7 @@ class Writer:
         result: type[Message],
         handle: Callable[[Tx, list[Any]], Awaitable[Sequence[Result]]],
         prepare: Callable[[list[Any]], Awaitable[Sequence[object]]] | None,
+        draft: Callable[[Command[Any]], object] | None = None,
     ) -> None:
         self._rpc = rpc
         self._database = database
@@ -53,6 +62,7 @@ class Writer:
         self._wraps = result.DESCRIPTOR.name == "Result"
         self._handle = handle
         self._prepare = prepare
+        self._draft = draft
         self._batcher = Batcher(partial(self._run, keep=True))
         self._dry_runs = Batcher(partial(self._run, keep=False))
 
@@ -67,21 +77,26 @@ class Writer:
     async def many(self, response: Any, caller: Caller, request: Any) -> Message:
         if refusal := validation.check(request):
             raise refusal
-        items = getattr(request, str(batch_field(type(request))))
-        refusals = [caller.confine(item) or _check_item(item) for item in items]
+        items = getattr(request, str(batch_field(type(request))))[:]
+        refusals = await _in_slices(lambda item: caller.confine(item) or _check_item(item), items)
         valid = [item for item, refusal in zip(items, refusals, strict=True) if not refusal]
         results = iter(await self._submit(caller, request, valid))
         field = response.Result.DESCRIPTOR.fields[0].name
         answer: Any = response()
-        for row, refusal in enumerate(refusals, 1):
+        rows = answer.results
+
+        def add(refusal: Refusal | None) -> None:
             if isinstance(result := refusal or next(results), Refusal):
-                status = code_pb2.Code.Value(result.status)
-                error = Error(status=status, code=result.code, detail=result.detail, row=row)
-                answer.results.add(error=error)
+                status, row = code_pb2.Code.Value(result.status), len(rows) + 1
+                rows.add(
+                    error=Error(status=status, code=result.code, detail=result.detail, row=row)
+                )
             elif self._wraps:
-                answer.results.append(result)
+                rows.append(result)
             else:
-                answer.results.add(**{field: result})
+                getattr(rows.add(), field).CopyFrom(result)
+
+        await _in_slices(add, refusals)
         return answer  # type: ignore[no-any-return]
 
     async def _submit(self, caller: Caller, request: Any, items: list[Message]) -> list[Result]:
@@ -93,7 +108,9 @@ class Writer:
             # The answer may hold a secret, which only the key that asked may see again.
             digest += caller.key_id.encode()
         traceparent = telemetry.current_traceparent()
-        call = _Call(key, digest, [Command(item, traceparent, caller) for item in items])
+        commands = [Command(item, traceparent, caller) for item in items]
+        drafts = await _in_slices(self._draft, commands) if self._draft else commands
+        call = _Call(key, digest, commands, drafts)
         if getattr(request, "dry_run", False):
             # Alone in its batch, so that it does not see another dry run's changes.
             answer = await self._dry_runs.submit(call, BATCH_SIZE_MAX)
@@ -104,8 +121,8 @@ class Writer:
         return answer
 
     async def _run(self, calls: list[_Call], *, keep: bool) -> list[list[Result] | Refusal]:
-        commands = [command for call in calls for command in call.commands]
-        prepared = iter(await self._prepare(commands) if self._prepare and commands else commands)
+        given = [item for call in calls for item in call.items]
+        prepared = iter(await self._prepare(given) if self._prepare and given else given)
         items = [list(islice(prepared, len(call.commands))) for call in calls]
         return await self._database.transact(partial(self._commit, calls, items), keep=keep)
 
@@ -140,8 +157,9 @@ class Writer:
         entries: list[audit_log.Entry] = []
         for call, results in done:
             if call.commands:
-                requests = (command.request for command in call.commands)
-                items = zip(requests, map(self._unwrap, results), strict=True)
+                requests = [command.request for command in call.commands]
+                shown = map(self._unwrap, results) if self._wraps else results
+                items = zip(requests, shown, strict=True)
                 caller, name = call.commands[0].caller, self._rpc.descriptor.name
                 entries += audit_log.entries(caller, name, items, now=tx.now)
         await audit_log.AUDIT_LOG.insert(tx, entries)
@@ -150,6 +168,16 @@ class Writer:
         if isinstance(result, Refusal) or not self._wraps:
             return result
         return getattr(result, result.DESCRIPTOR.fields[0].name)
+
+
+async def _in_slices(work: Callable[[Any], T], items: Sequence[object]) -> list[T]:
+    """Lets the batch ahead take its turns, so that this work fills its waits for the database."""
+    done: list[T] = []
+    for start in range(0, len(items), _SLICE_ITEMS):
+        if start:
+            await asyncio.sleep(0)
+        done += map(work, items[start : start + _SLICE_ITEMS])
+    return done
 
 
 def _check_item(item: Any) -> Refusal | None:

@@ -4,7 +4,8 @@ A position says where one piece of money is. Debits are positive, and it sums to
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Final, Literal, NamedTuple, get_args
 
 from sparelane.refusal import Refusal
@@ -34,8 +35,8 @@ Account = Literal[
 ]
 ACCOUNTS: Final[tuple[Account, ...]] = get_args(Account)
 Position = Counter[Account]
-# A merchant, or "" for the platform; an account in its books; and the cents debited to that.
-Leg = tuple[str, Account, int]
+# A merchant, or "" for the platform, and an account in its books.
+Key = tuple[str, Account]
 
 # By a payment's `settles_to`.
 CASH: Final[Mapping[str, Account]] = {
@@ -57,16 +58,16 @@ class Posting(NamedTuple):
     # Who decided on it and why, if a person did.
     reason: str = ""
     posted_by: str = ""
-    # Those that name their own merchant. An account comes once in a posting.
-    other_legs: Sequence[Leg] = ()
+    # Those that name their own merchant.
+    other_legs: Mapping[Key, int] = MappingProxyType({})
     # Of what a caller asked for under an id of its own.
     digest: bytes = b""
 
-    def all_legs(self) -> Sequence[Leg]:
+    def all_legs(self) -> Mapping[Key, int]:
         if not self.legs:
             return self.other_legs
-        own = ((self.merchant_id, account, cents) for account, cents in self.legs.items() if cents)
-        return [*own, *self.other_legs]
+        own = {(self.merchant_id, name): cents for name, cents in self.legs.items() if cents}
+        return {**own, **self.other_legs}
 
 
 def unknown_account(name: str) -> Refusal:

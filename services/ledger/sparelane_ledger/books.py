@@ -1,6 +1,5 @@
 """The one way into the books."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Final
@@ -9,14 +8,10 @@ from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.money import CURRENCY, dollars
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_of
 from sparelane_ledger import entries
-from sparelane_ledger.accounts import Account, Position, Posting, unfunded_cents
-from sparelane_ledger.entries import BALANCES, ENTRIES, POSTINGS, Balance
+from sparelane_ledger.accounts import Key, Position, Posting, unfunded_cents
+from sparelane_ledger.entries import ENTRIES, POSTINGS, Locked, Mark
 from sparelane_ledger.store import ALLOCATIONS, Allocation
-
-# By merchant and account.
-Locked = dict[tuple[str, Account], Balance]
 
 # A change to one of these may need telling.
 _WATCHED: Final = ("merchant_available", "merchant_reserve", "write_off", "platform_funding")
@@ -25,8 +20,7 @@ _WATCHED: Final = ("merchant_available", "merchant_reserve", "write_off", "platf
 async def lock(tx: Tx, merchant_ids: Iterable[str]) -> Locked:
     """Nobody else posts to these merchants' books until the transaction ends."""
     await tx.lock(wanted := set(merchant_ids))
-    rows = await BALANCES.select(tx, any_of(BALANCES.c.merchant_id, wanted))
-    return {(row.merchant_id, row.account): row for row in rows}
+    return await entries.read_accounts(tx, wanted)
 
 
 async def post(
@@ -43,43 +37,43 @@ async def post(
     booked = [(posting, legs) for posting in postings if (legs := posting.all_legs())]
     if not booked and not allocations:
         return tx.now
-    touched = {leg[:2] for _, legs in booked for leg in legs}
+    touched = set[Key]().union(*[legs for _, legs in booked])
     if locked is None:
-        locked = await lock(
-            tx, {each.merchant_id for each in allocations} | {m for m, _ in touched}
-        )
-    opened = await entries.open_accounts(tx, touched - locked.keys())
-    locked = locked | {(row.merchant_id, row.account): row for row in opened}
+        locked = await lock(tx, {a.merchant_id for a in allocations} | {m for m, _ in touched})
+    ids = locked.ids | await entries.open_accounts(tx, touched - locked.ids.keys())
 
     # A writer that read the clock first may get the lock last. No merchant's time runs backwards,
     # and all legs of a posting share one, so the books balance as of every instant.
-    posted_at = max([tx.now, *(row.posted_at for row in locked.values())])
-    number = max((row.number for row in locked.values()), default=0)
-    cents = {row.id: row.balance_cents for row in map(locked.__getitem__, touched)}
+    posted_at, number = max(tx.now, locked.last.at), locked.last.number
+    cents = dict.fromkeys(touched, 0) | locked.cents
     heads, lines = [], []
     for posting, legs in booked:
         number += 1
         name, kind, subject_id, _, currency, _, reason, person, _, digest = posting
         heads.append((name, kind, subject_id, currency, reason, person, digest, posted_at))
-        for merchant_id, account, amount in legs:
-            account_id = locked[merchant_id, account].id
-            cents[account_id] = balance = cents[account_id] + amount
-            lines.append((account_id, posted_at, number, amount, balance, name))
+        for key, amount in legs.items():
+            cents[key] = balance = cents[key] + amount
+            lines.append((ids[key], posted_at, number, amount, balance, name))
     await POSTINGS.copy(tx, heads)
     await ENTRIES.copy(tx, lines)
-    await entries.keep_balances(tx, cents, entries.Mark(posted_at, number))
+    await entries.keep_balances(
+        tx, {ids[key]: cents[key] for key in touched}, Mark(posted_at, number)
+    )
     await ALLOCATIONS.insert(tx, allocations)
     if watched := {merchant_id for merchant_id, account in touched if account in _WATCHED}:
-        await _tell(tx, (row for row in locked.values() if row.merchant_id in watched), cents)
+        await _tell(tx, _positions(locked.cents, watched), _positions(cents, watched))
     return posted_at
 
 
-async def _tell(tx: Tx, were: Iterable[Balance], cents: dict[int, int]) -> None:
-    before: defaultdict[str, Position] = defaultdict(Position)
-    after: defaultdict[str, Position] = defaultdict(Position)
-    for row in were:
-        before[row.merchant_id][row.account] = row.balance_cents
-        after[row.merchant_id][row.account] = cents.get(row.id, row.balance_cents)
+def _positions(cents: dict[Key, int], merchant_ids: set[str]) -> dict[str, Position]:
+    positions = {merchant_id: Position() for merchant_id in sorted(merchant_ids)}
+    for (merchant_id, account), balance in cents.items():
+        if merchant_id in positions:
+            positions[merchant_id][account] = balance
+    return positions
+
+
+async def _tell(tx: Tx, before: dict[str, Position], after: dict[str, Position]) -> None:
     for merchant_id, now in after.items():
         if gained := before[merchant_id]["merchant_available"] - now["merchant_available"]:
             _announce(tx, merchant_id, balance_message(now), gained)

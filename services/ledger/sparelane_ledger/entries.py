@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Final, NamedTuple
+from typing import Annotated, Any, Final, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ from sparelane.refusal import Refusal
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of
-from sparelane_ledger.accounts import ACCOUNTS, Account
+from sparelane_ledger.accounts import ACCOUNTS, Account, Key
 
 CENTS_MAX: Final = 2**63 - 1
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
@@ -36,6 +36,7 @@ class Mark(NamedTuple):
         return Mark(_EPOCH + packed[0] * _MICROSECOND, packed[1])
 
 
+START: Final = Mark(_EPOCH, 0)
 END: Final = Mark(datetime(9999, 1, 1, tzinfo=UTC), 2**63 - 1)
 
 
@@ -77,15 +78,44 @@ ENTRIES: Final = Table("entries", Entry, key=["account_id", "posted_at", "number
 BALANCES: Final = Table("balances", Balance, key=["merchant_id", "account"])
 
 
-async def open_accounts(tx: Tx, keys: Collection[tuple[str, Account]]) -> list[Balance]:
+class Locked(NamedTuple):
+    """All the accounts of some merchants."""
+
+    ids: dict[Key, int]
+    cents: dict[Key, int]
+    # No entry of theirs is later.
+    last: Mark
+
+
+async def read_accounts(tx: Tx, merchant_ids: Collection[str]) -> Locked:
+    """As one row of arrays, which is several times cheaper to read than a row for each."""
+    rows = await tx.db.exec_driver_sql(
+        """
+        SELECT array_agg(merchant_id), array_agg(account), array_agg(id), array_agg(balance_cents),
+            max(posted_at), max(number)
+        FROM balances WHERE merchant_id = ANY($1::text[])
+        """,
+        (list(merchant_ids),),
+    )
+    row: Any = rows.one()
+    merchants, accounts, ids, cents, at, number = row
+    if not ids:
+        return Locked({}, {}, START)
+    keys = list(zip(merchants, accounts, strict=True))
+    return Locked(
+        dict(zip(keys, ids, strict=True)), dict(zip(keys, cents, strict=True)), Mark(at, number)
+    )
+
+
+async def open_accounts(tx: Tx, keys: Collection[Key]) -> dict[Key, int]:
     if not keys:
-        return []
+        return {}
     rows = await tx.db.exec_driver_sql(
         "INSERT INTO balances (merchant_id, account)"
         " SELECT * FROM unnest($1::text[], $2::text[]) RETURNING *",
         tuple(zip(*sorted(keys), strict=True)),
     )
-    return [Balance(**row) for row in rows.mappings()]
+    return {(row.merchant_id, row.account): row.id for row in rows}
 
 
 async def keep_balances(tx: Tx, cents_by_id: Mapping[int, int], last: Mark) -> None:

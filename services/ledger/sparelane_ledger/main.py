@@ -1,4 +1,5 @@
 from functools import partial
+from typing import Any
 
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.runtime.consumer import Handlers
@@ -53,11 +54,14 @@ def build(service: Service) -> None:
 
 def _serve_books(service: Service) -> None:
     roster = Roster(service.database, follow_gateway(service))
-    draft = partial(manual.draft, roster)
-    batch = pb.BatchCreatePostingsRequest
-    service.write(pb.CreatePostingRequest, manual.book, batch=batch, prepare=draft)
-    service.write(pb.RecordTopUpRequest, manual.book, prepare=draft)
-    service.write(pb.RecordFundingRequest, manual.book, prepare=draft)
+    writes: list[tuple[Any, Any, Any]] = [
+        (pb.CreatePostingRequest, pb.BatchCreatePostingsRequest, manual.draft_adjustment),
+        (pb.RecordTopUpRequest, None, manual.draft_deposit),
+        (pb.RecordFundingRequest, None, manual.draft_deposit),
+    ]
+    check = partial(manual.check_merchants, roster)
+    for request, batch, draft in writes:
+        service.write(request, manual.book, batch=batch, draft=draft, prepare=check)
 
     service.read(pb.GetTrialBalanceRequest, views.get_trial_balance)
     service.read(pb.ListAccountsRequest, views.list_accounts)

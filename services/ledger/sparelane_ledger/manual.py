@@ -1,6 +1,8 @@
 """Books what people post: adjustments, top-ups and the platform's funding."""
 
 from collections.abc import Sequence
+from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from sparelane.ledger.v1 import ledger_pb2 as pb
@@ -9,7 +11,7 @@ from sparelane.refusal import Refusal
 from sparelane.runtime.database import Tx
 from sparelane.runtime.writes import Command
 from sparelane_ledger import books, entries, manual_rules
-from sparelane_ledger.accounts import Posting
+from sparelane_ledger.accounts import Key, Posting
 from sparelane_ledger.entries import POSTINGS, Posted
 from sparelane_ledger.manual_rules import MANUAL, Tally
 from sparelane_ledger.roster import Roster
@@ -18,36 +20,37 @@ from sparelane_ledger.store import Allocation
 Draft = Posting | Refusal
 
 
-async def draft(roster: Roster, commands: list[Command[Any]]) -> list[Draft]:
-    drafts = [_draft(request, caller.person) for request, _, caller in commands]
-    named = {leg[0] for each in drafts if isinstance(each, Posting) for leg in each.other_legs}
+def draft_adjustment(command: Command[pb.CreatePostingRequest]) -> Draft:
+    request, _, caller = command
+    # A repeated field has no iterator of its own, and a slice is faster than the fallback.
+    legs: list[Any] = [((g.merchant_id, g.account), g.amount_cents) for g in request.legs[:]]
+    return manual_rules.adjustment(request.id, request.reason, legs, caller.person)
+
+
+def draft_deposit(command: Command[Any]) -> Draft:
+    request, _, caller = command
+    merchant_id, reference = getattr(request, "merchant_id", ""), request.bank_reference
+    return manual_rules.deposit(merchant_id, request.amount_cents, reference, caller.person)
+
+
+async def check_merchants(roster: Roster, drafts: list[Draft]) -> list[Draft]:
+    named = {key[0] for each in drafts if isinstance(each, Posting) for key in each.other_legs}
     if strangers := await roster.strangers(named):
         for place, each in enumerate(drafts):
-            legs = each.other_legs if isinstance(each, Posting) else ()
-            if unknown := [leg[0] for leg in legs if leg[0] in strangers]:
+            keys = each.other_legs if isinstance(each, Posting) else {}
+            if unknown := [merchant_id for merchant_id, _ in keys if merchant_id in strangers]:
                 detail = f"merchant_id: there is no merchant {unknown[0][:200]!r}."
                 drafts[place] = Refusal("INVALID_ARGUMENT", "UNKNOWN_MERCHANT", detail)
     return drafts
 
 
-def _draft(request: Any, person: str) -> Draft:
-    if isinstance(request, pb.CreatePostingRequest):
-        legs: list[Any] = [(leg.merchant_id, leg.account, leg.amount_cents) for leg in request.legs]
-        return manual_rules.adjustment(request.id, request.reason, legs, person)
-    merchant_id = getattr(request, "merchant_id", "")
-    return manual_rules.deposit(merchant_id, request.amount_cents, request.bank_reference, person)
-
-
 async def book(tx: Tx, drafts: list[Draft]) -> list[pb.Posting | Refusal]:
     """An id books once. Asking again gives the first receipt, unless the content differs."""
     valid = [each for each in drafts if isinstance(each, Posting)]
-    touched = {leg[:2] for each in valid for leg in each.other_legs}
-    locked = await books.lock(tx, (merchant_id for merchant_id, _ in touched))
+    touched = set[Key]().union(*[each.other_legs for each in valid])
+    locked = await books.lock(tx, [merchant_id for merchant_id, _ in touched])
     firsts: dict[str, Posted | Posting] = {**await POSTINGS.by_id(tx, [each.id for each in valid])}
-    reserves = [locked[key] for key in touched if key[1] == "merchant_reserve" and key in locked]
-    tally = Tally(
-        {key: row.balance_cents for key, row in locked.items()}, await _rolling(tx, reserves)
-    )
+    tally = Tally(locked.cents, await _rolling(tx, locked, touched), touched, len(valid))
 
     fresh: list[Posting] = []
     refusals: dict[int, Refusal] = {}
@@ -62,22 +65,31 @@ async def book(tx: Tx, drafts: list[Draft]) -> list[pb.Posting | Refusal]:
         else:
             firsts[each.id] = each
             fresh.append(each)
-    now = timestamp(await books.post(tx, fresh, _allocations(fresh), locked=locked))
+    paid_out = any(account == "merchant_available" for _, account in touched)
+    now = await books.post(tx, fresh, _allocations(fresh) if paid_out else (), locked=locked)
 
     def receipt(posting: Any) -> pb.Posting:
-        if (first := firsts[posting.id]) is posting:
-            return pb.Posting(id=first.id, posted_at=now, posted_by=first.posted_by)
-        at = timestamp(first.posted_at) if isinstance(first, Posted) else now
-        return pb.Posting(id=first.id, posted_at=at, posted_by=first.posted_by, repeated=True)
+        first = firsts[posting.id]
+        at = first.posted_at if isinstance(first, Posted) else now
+        answer = pb.Posting.FromString(_signed(at, first.posted_by, first is not posting))
+        answer.id = posting.id
+        return answer
 
     return [refusals.get(place) or receipt(each) for place, each in enumerate(drafts)]
 
 
-async def _rolling(tx: Tx, reserves: Sequence[entries.Balance]) -> dict[str, int]:
-    if not reserves:
-        return {}
-    added = await entries.sum_postings(tx, (row.id for row in reserves), MANUAL)
-    return {row.merchant_id: row.balance_cents - added.get(row.id, 0) for row in reserves}
+@lru_cache(64)
+def _signed(at: datetime, person: str, repeated: bool) -> bytes:
+    """What a batch's receipts share. Parsing it is cheaper than building each."""
+    return pb.Posting(
+        posted_at=timestamp(at), posted_by=person, repeated=repeated
+    ).SerializeToString()
+
+
+async def _rolling(tx: Tx, locked: entries.Locked, touched: set[Key]) -> dict[Key, int]:
+    reserves = {k: locked.ids.get(k, 0) for k in touched if k[1] == "merchant_reserve"}
+    added = await entries.sum_postings(tx, reserves.values(), MANUAL) if reserves else {}
+    return {key: locked.cents.get(key, 0) - added.get(row, 0) for key, row in reserves.items()}
 
 
 def _allocations(postings: Sequence[Posting]) -> list[Allocation]:
@@ -91,6 +103,6 @@ def _allocations(postings: Sequence[Posting]) -> list[Allocation]:
             currency=posting.currency,
         )
         for posting in postings
-        for merchant_id, account, cents in posting.other_legs
+        for (merchant_id, account), cents in posting.other_legs.items()
         if account == "merchant_available"
     ]

@@ -1,14 +1,16 @@
 """What a person may post."""
 
-from collections.abc import Sequence
-from hashlib import sha256
+from collections.abc import Mapping, Set
+from hashlib import blake2s
 from typing import Final
 
 import msgspec
 
 from sparelane.money import CURRENCY, dollars
 from sparelane.refusal import Refusal
-from sparelane_ledger.accounts import ACCOUNTS, Account, Leg, Posting, unknown_account
+from sparelane_ledger.accounts import ACCOUNTS, Account, Key, Posting, unknown_account
+
+Leg = tuple[Key, int]
 
 MANUAL: Final = "manual/"
 LEG_CENTS_MAX: Final = 9_999_999_999
@@ -35,7 +37,7 @@ _encode: Final = msgspec.msgpack.Encoder().encode
 
 def adjustment(own_id: str, reason: str, legs: list[Leg], person: str) -> Posting | Refusal:
     total = 0
-    for merchant_id, account, cents in legs:
+    for (merchant_id, account), cents in legs:
         if account not in (_IN_MERCHANTS_BOOKS if merchant_id else _IN_PLATFORMS_BOOKS):
             return _closed(account, merchant_id)
         if not 0 < abs(cents) <= LEG_CENTS_MAX:
@@ -44,10 +46,10 @@ def adjustment(own_id: str, reason: str, legs: list[Leg], person: str) -> Postin
         total += cents
     if total:
         return _invalid("POSTING_UNBALANCED", f"legs: they sum to {dollars(total)}, not to zero.")
-    if len({leg[:2] for leg in legs}) < len(legs):
+    posting = _posting(MANUAL + own_id, "adjustment", own_id, reason, legs, person)
+    if len(posting.other_legs) < len(legs):
         return _invalid("ACCOUNT_REPEATED", "legs: give each merchant's account once.")
-    legs.sort()
-    return _posting(MANUAL + own_id, "adjustment", own_id, reason, legs, person)
+    return posting
 
 
 def deposit(merchant_id: str, cents: int, reference: str, person: str) -> Posting:
@@ -55,15 +57,15 @@ def deposit(merchant_id: str, cents: int, reference: str, person: str) -> Postin
     reference = reference.strip().upper()
     kind = "top_up" if merchant_id else "funding"
     owed: Account = "merchant_available" if merchant_id else "platform_funding"
-    legs: list[Leg] = [(merchant_id, "bank", cents), (merchant_id, owed, -cents)]
+    legs: list[Leg] = [((merchant_id, "bank"), cents), ((merchant_id, owed), -cents)]
     return _posting(f"bank/{reference}", kind, reference, "", legs, person)
 
 
 def _posting(
     name: str, kind: str, subject: str, reason: str, legs: list[Leg], person: str
 ) -> Posting:
-    digest = sha256(_encode((reason, legs))).digest()[:16]
-    return Posting(name, kind, subject, "", CURRENCY, {}, reason, person, legs, digest)
+    digest = blake2s(_encode((reason, sorted(legs)))).digest()[:16]
+    return Posting(name, kind, subject, "", CURRENCY, {}, reason, person, dict(legs), digest)
 
 
 def reused(posting: Posting) -> Refusal:
@@ -77,20 +79,24 @@ def reused(posting: Posting) -> Refusal:
 class Tally:
     """The balances as a batch's postings are admitted, each seeing those before it."""
 
-    def __init__(self, cents: dict[tuple[str, Account], int], rolling: dict[str, int]) -> None:
-        """`rolling` is the part of each merchant's reserve that its collections account for."""
-        self._cents = cents
+    def __init__(
+        self, cents: Mapping[Key, int], rolling: Mapping[Key, int], touched: Set[Key], postings: int
+    ) -> None:
+        """`rolling` is the part of each touched reserve that collections account for."""
         self._rolling = rolling
+        # No other account can reach a limit in this batch.
+        safe = BALANCE_CENTS_MAX - postings * LEG_CENTS_MAX
+        self._cents = {k: c for k in touched if abs(c := cents.get(k, 0)) > safe or k in rolling}
 
-    def admit(self, legs: Sequence[Leg]) -> Refusal | None:
-        after = {}
-        for merchant_id, account, cents in legs:
-            key = merchant_id, account
-            after[key] = balance = self._cents.get(key, 0) + cents
-            if abs(balance) > BALANCE_CENTS_MAX and balance * cents > 0:
-                detail = f"It would take {account} beyond {dollars(BALANCE_CENTS_MAX)}."
+    def admit(self, legs: Mapping[Key, int]) -> Refusal | None:
+        if not self._cents:
+            return None
+        after = {key: self._cents[key] + cents for key, cents in legs.items() if key in self._cents}
+        for key, balance in after.items():
+            if abs(balance) > BALANCE_CENTS_MAX and balance * legs[key] > 0:
+                detail = f"It would take {key[1]} beyond {dollars(BALANCE_CENTS_MAX)}."
                 return Refusal("FAILED_PRECONDITION", "BALANCE_TOO_LARGE", detail)
-            if account == "merchant_reserve" and balance > self._rolling.get(merchant_id, 0):
+            if balance > self._rolling.get(key, balance):
                 detail = "A posting can release only the reserve that postings have added."
                 return Refusal("FAILED_PRECONDITION", "RESERVE_IN_USE", detail)
         self._cents.update(after)

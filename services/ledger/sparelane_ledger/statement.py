@@ -18,7 +18,7 @@ from sparelane.runtime.merchants import settings_of
 from sparelane.runtime.reads import DEFAULT_LIMIT, cursor_after, resumed_at
 from sparelane.runtime.validation import invalid
 from sparelane_ledger import entries, store
-from sparelane_ledger.entries import BALANCES, POSTINGS, Mark, PackedMark
+from sparelane_ledger.entries import POSTINGS, Mark, PackedMark
 from sparelane_ledger.roster import Roster
 
 Statement = pb.MerchantStatement
@@ -101,8 +101,7 @@ async def _bounds(
     """Neither is past the merchant's latest posting, so later ones change no page."""
     first, last = period_of(request)
     opens, closes = start_of(first, zone), start_of(last + DAY, zone)
-    rows = await BALANCES.select(tx, BALANCES.c.merchant_id == request.merchant_id)
-    latest = max((Mark(row.posted_at, row.number) for row in rows), default=Mark.unpack((0, 0)))
+    latest = (await entries.read_accounts(tx, [request.merchant_id])).last
     return min(opens, latest), min(closes, latest)
 
 
