@@ -50,7 +50,7 @@ def entries(
     groups: defaultdict[tuple[str, str], list[list[str]]] = defaultdict(list)
     for request, result in items:
         code = result.code if isinstance(result, Refusal) else ""
-        asked, answered, owners = _id_fields(type(request), type(result))
+        asked, answered, owners = _id_fields(request.__class__, result.__class__)
         merchant_id = caller.merchant_id
         for in_result, name in () if merchant_id else owners:
             # An operator may name only the object, and a new merchant has only its `id`.
@@ -81,7 +81,7 @@ def _id_fields(request: Any, result: Any) -> tuple[list[str], list[str], list[tu
     """Those of a request, those of its result, and those of either that may name a merchant."""
     asked, answered = _texts(request), _texts(result)
     own = (name for name in asked if name.rpartition("_")[2] == "id")
-    owners = [
+    owners: list[tuple[bool, str]] = [
         (texts is answered, name)
         for texts in (answered, asked)
         for name in ("merchant_id", "id")
