@@ -16,8 +16,8 @@ from sparelane.runtime.settings import Environment
 # Each module has `Options`, a subclass of Profile, and `connect(name, options, service)`. Only
 # those in use are imported, as a provider's SDK is slow to load.
 _MODULES: Final = {
-    "gocardless": "sparelane.provider.gocardless",
     "aba": "sparelane.provider.aba.adapter",
+    "gocardless": "sparelane.provider.gocardless",
     "sandbox": "sparelane.provider.sandbox",
     "stripe": "sparelane.provider.stripe",
 }

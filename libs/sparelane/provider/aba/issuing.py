@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Final, Generic
 
-import sqlalchemy as sa
-
 from sparelane.ids import new_id
 from sparelane.ledger.v1.ledger_pb2 import ReserveRequest, ReserveResponse
 from sparelane.payments.v1 import bank_files_pb2 as pb
@@ -21,7 +19,7 @@ from sparelane.provider.aba.file import (
     reference_of,
 )
 from sparelane.provider.aba.queue import clear_if_caught_up
-from sparelane.provider.aba.store import FILES, IS_QUEUED, LINES, Contents
+from sparelane.provider.aba.store import FILES, IS_QUEUED, LINES, Contents, first_lines
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.desk import Owner
 from sparelane.provider.observe import Heard, observe
@@ -84,9 +82,7 @@ class Issuer(Generic[P]):
         if revived := [file.id for file in once_cancelled if file.is_revived]:
             detail = f"File {revived[0]} was lodged though cancelled. Confirm it first."
             return Refusal("FAILED_PRECONDITION", "CANCELLED_FILE_LODGED", detail)
-        if not await tx.db.scalar(
-            sa.select(sa.exists().where(IS_QUEUED, LINES.c.provider == name))
-        ):
+        if not await first_lines(tx, 1, IS_QUEUED, LINES.c.provider == name, lock=False):
             detail = f"No {self._direction} waits for a file."
             return Refusal("FAILED_PRECONDITION", "NOTHING_QUEUED", detail)
 
@@ -117,10 +113,8 @@ class Issuer(Generic[P]):
 
     async def _fill(self, tx: Tx, file: BankFile) -> BankFile:
         options, sender = self._banks[file.provider]
-        query = LINES.query(
-            IS_QUEUED, LINES.c.provider == file.provider, LINES.c.id > file.last_line
-        )
-        lines = await LINES.fetch(tx, query.limit(BATCH_SIZE_MAX).with_for_update(key_share=True))
+        rest = (IS_QUEUED, LINES.c.provider == file.provider, LINES.c.id > file.last_line)
+        lines = await first_lines(tx, BATCH_SIZE_MAX, *rest)
         payments, objections = await self._check(tx, lines)
         code, _ = _CODES[self._direction]
         count, cents = file.line_count, file.total_cents

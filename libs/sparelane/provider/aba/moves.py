@@ -20,7 +20,7 @@ from sparelane.provider.aba.file import (
     bank_day,
     morning_after,
 )
-from sparelane.provider.aba.store import FILES, LINES
+from sparelane.provider.aba.store import FILES, LINES, first_lines
 from sparelane.provider.desk import Owner
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import P
@@ -104,8 +104,8 @@ async def follow(owner: Owner[P], tx: Tx, file: BankFile, *, holds_funds: bool) 
     """Brings the next batch of its lines into the file's state."""
     behind, state = FOLLOWERS[file.state]
     c = LINES.c
-    query = LINES.query(c.file_id == file.id, c.id > file.last_line, any_of(c.state, behind))
-    lines = await LINES.fetch(tx, query.limit(BATCH_SIZE_MAX).with_for_update(key_share=True))
+    rest = (c.file_id == file.id, c.id > file.last_line, any_of(c.state, behind))
+    lines = await first_lines(tx, BATCH_SIZE_MAX, *rest)
     await LINES.update(tx, [replace(line, state=state) for line in lines])
     said = partial(
         Observation,

@@ -1,14 +1,14 @@
 """Opens one case for a profile whose queued lines nobody puts into a file."""
 
-import sqlalchemy as sa
+from typing import Final
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.provider.aba.file import Direction, Line
-from sparelane.provider.aba.store import IS_QUEUED, LINES
+from sparelane.provider.aba.store import IS_QUEUED, LINES, first_lines
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 
-_CASE = "BANK_FILE_NOT_ISSUED"
+_CASE: Final = "BANK_FILE_NOT_ISSUED"
 
 
 async def note_overdue(direction: Direction, tx: Tx, due: list[Line]) -> None:
@@ -21,8 +21,7 @@ async def note_overdue(direction: Direction, tx: Tx, due: list[Line]) -> None:
 
 async def clear_if_caught_up(tx: Tx, provider: str, direction: Direction) -> None:
     """The oldest line is the first to be overdue."""
-    oldest = sa.select(LINES.c.overdue_at).where(IS_QUEUED, LINES.c.provider == provider)
-    found = (await tx.db.execute(oldest.order_by(LINES.c.id).limit(1))).first()
-    if found is None or found.overdue_at:
+    oldest = await first_lines(tx, 1, IS_QUEUED, LINES.c.provider == provider, lock=False)
+    if not oldest or oldest[0].overdue_at:
         name = f"{provider}/{direction}s"
         tx.clear_case(_CASE, name, Event(subject_id=name))

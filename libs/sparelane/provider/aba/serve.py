@@ -53,10 +53,10 @@ def _serve_downloads(service: Service) -> None:
             file = await get(tx, FILES, "bank_file", asked.id, "")
             if file.state not in ("ISSUED", "LODGED", "CONFIRMED"):
                 raise moves.wrong_state(file)
-            entries = audit_log.entries(caller, rpc.descriptor.name, [(asked, file)], now=tx.now)
+            shown = moves.file_message(file)
+            entries = audit_log.entries(caller, rpc.descriptor.name, [(asked, shown)], now=tx.now)
             await audit_log.AUDIT_LOG.insert(tx, list(entries))
-            content = await contents.read(tx, file.id)
-            return pb.BankFileContent(file=moves.file_message(file), content=content)
+            return pb.BankFileContent(file=shown, content=await contents.read(tx, file.id))
 
         return await service.database.transact(read)
 

@@ -11,7 +11,7 @@ from sparelane.provider.aba.file import BankFile, Line
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.service import Service
-from sparelane.runtime.tables import Table, constant
+from sparelane.runtime.tables import Condition, Table, constant
 
 _NONCE_BYTES: Final = 12
 
@@ -43,6 +43,15 @@ RETURNS: Final = Table("bank_returns", Return)
 
 # Served by a partial index.
 IS_QUEUED: Final = LINES.c.state == constant("QUEUED")
+
+
+async def first_lines(tx: Tx, count: int, *where: Condition, lock: bool = True) -> list[Line]:
+    """Statistics lag behind a bill run, and a plan that sorts would read all the rest each time."""
+    query = LINES.query(*where).limit(count)
+    await tx.db.exec_driver_sql("SET LOCAL enable_sort = off")
+    lines = await LINES.fetch(tx, query.with_for_update(key_share=True) if lock else query)
+    await tx.db.exec_driver_sql("SET LOCAL enable_sort TO DEFAULT")
+    return lines
 
 
 class Contents:
