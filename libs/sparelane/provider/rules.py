@@ -17,6 +17,7 @@ Said = Literal[
     "revivable",  # Declined, but the provider could still complete it.
     "cancelled",  # For good: the key can no longer move money.
     "returned",
+    "bounced",  # In a report: its money is back, whether or not it had succeeded.
     "disputed",  # It succeeded, and this is news of a dispute about it.
     "fee",  # The provider has charged or credited a fee for it.
     "prepared",  # It has a reference, and can now be sent.
@@ -34,7 +35,7 @@ _LISTS: Final = ("state", "observation", "becomes")
 class Rule(NamedTuple):
     state: tuple[Status, ...]
     observation: tuple[Said, ...]
-    action: Literal["apply", "noted", "duplicate", "stale", "conflict"]
+    action: Literal["apply", "noted", "duplicate", "stale", "verify", "conflict"]
     # The statuses that the payment passes through.
     becomes: tuple[Status, ...] = ()
     # Whether a webhook that says so is believed, or only causes a look-up.
