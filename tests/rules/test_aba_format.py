@@ -10,6 +10,7 @@ from bank import accept, at, returns_file
 from samples import at as instant
 
 from sparelane.calendar import Calendar
+from sparelane.files.direct_entry import Unreadable
 from sparelane.provider.aba import reading, writing
 from sparelane.provider.aba.file import processing_date
 from sparelane.provider.bank_accounts import Details
@@ -166,7 +167,7 @@ def test_returns_read_the_same_however_they_were_saved(text):
     ],
 )
 def test_a_damaged_returns_file_is_refused_with_its_cause_and_no_account_number(lines, cause):
-    with pytest.raises(reading.Unreadable, match=cause) as refused:
+    with pytest.raises(Unreadable, match=cause) as refused:
         reading.read_returns("\n".join(lines))
     assert "12345" not in str(refused.value)
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
+from sparelane.files.direct_entry import Unreadable
 from sparelane.money import dollars
 from sparelane.provider.aba import reading
 from sparelane.provider.aba.file import direction_of
@@ -171,7 +172,7 @@ def _read_returns(path: Path) -> reading.DirectEntry:
     try:
         with _explained("read", path), path.open("rb") as file, open_text(file) as text:
             return reading.read_returns(text.read(reading.CHARACTERS_MAX + 1))
-    except (reading.Unreadable, StatementError) as error:
+    except (Unreadable, StatementError) as error:
         raise Failure(f"{path}: {error}") from None
 
 

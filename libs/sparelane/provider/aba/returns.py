@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Generic, NamedTuple
 
 from sparelane.core.v1.core_pb2 import Event
+from sparelane.files.direct_entry import Unreadable, account_key
 from sparelane.messages import to_message
 from sparelane.payments.v1 import bank_files_pb2 as pb
 from sparelane.payments.v1.payments_pb2 import Observation
@@ -50,7 +51,7 @@ class Returns(Generic[P]):
     ) -> pb.ImportReturnsResponse | Refusal:
         try:
             entries = reading.read_returns(command.request.content).entries
-        except reading.Unreadable as error:
+        except Unreadable as error:
             return Refusal("INVALID_ARGUMENT", "UNREADABLE_FILE", f"content: {error}")
         if len(entries) > reading.RETURNS_MAX:
             detail = (
@@ -144,7 +145,7 @@ class Returns(Generic[P]):
         account = self._vault.open(payment.destination)
         if told.cents not in (None, line.amount_cents):
             return f"gives {told.cents} cents, not {line.amount_cents}"
-        if told.accounts and reading.account_key(account.bsb, account.number) not in told.accounts:
+        if told.accounts and account_key(account.bsb, account.number) not in told.accounts:
             return "gives another account"
         if line.return_code not in ("", told.code):
             return (

@@ -6,12 +6,12 @@ from typing import Final, NamedTuple
 
 from anyascii import anyascii
 
+from sparelane.files import direct_entry
 from sparelane.provider.bank_accounts import Details
 
-WIDTH: Final = 120
 # Both an amount and a total have ten digits.
 CENTS_MAX: Final = 9_999_999_999
-DEBIT: Final = 13
+DEBIT: Final = direct_entry.DEBIT
 CREDIT: Final = 50
 
 _FORBIDDEN: Final = re.compile(r"[^A-Za-z0-9&',./+$!%()*#=:?\[\]_^@-]+")
@@ -72,6 +72,6 @@ def _cents(cents: int) -> str:
 
 def _record(text: str) -> str:
     """A field that overflowed would shift every field after it."""
-    if len(text) != WIDTH or not text.isascii():
+    if len(text) != direct_entry.WIDTH or not text.isascii():
         raise ValueError("a field does not fit its columns")
     return text + "\r\n"
