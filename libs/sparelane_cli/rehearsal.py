@@ -58,10 +58,28 @@ class Rehearsal:
         await merchant.create_all("mandates", mandates)
         return merchant
 
+    async def add_billed_merchant(self, name: str, payers: Sequence[Payer], due: date) -> Api:
+        """Each payer also gets a bill for its ceiling."""
+        merchant = await self.add_merchant(name, payers)
+        bills = (
+            {
+                "external_id": p.reference,
+                "customer_reference": p.reference,
+                "amount_cents": p.ceiling_cents,
+                "due_date": due,
+            }
+            for p in payers
+        )
+        await merchant.create_all("bills", bills)
+        return merchant
+
     async def advance(self, to: date) -> None:
         """Returns once all that falls due on the way is done."""
         self.today = to
-        await self.operator.post("/v1/sandbox/clock", {"to": self.now}, patient=True)
+        await self.advance_to(self.now)
+
+    async def advance_to(self, time: datetime) -> None:
+        await self.operator.post("/v1/sandbox/clock", {"to": time}, patient=True)
 
     async def finish(self, last_due: date) -> None:
         """Moves on a day at a time, until all that can be collected is paid out and reconciled."""
@@ -92,12 +110,12 @@ class Rehearsal:
 
 
 @asynccontextmanager
-async def rehearse(start: date) -> AsyncIterator[Rehearsal]:
+async def rehearse(start: date, settings: dict[str, str] | None = None) -> AsyncIterator[Rehearsal]:
     """A private stack whose clock stands at `start`. Its data is deleted afterwards."""
     say("Starting PostgreSQL, NATS, the sandbox provider and the services")
     with tempfile.TemporaryDirectory(prefix="sparelane-") as data:
         async with (
-            run_stack(Path(data), clock=at_hour(start, HOUR, SYDNEY)) as stack,
+            run_stack(Path(data), clock=at_hour(start, HOUR, SYDNEY), settings=settings) as stack,
             connect(stack.ready.gateway, stack.ready.operator_key) as operator,
         ):
             yield Rehearsal(stack, operator, start)

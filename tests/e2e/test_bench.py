@@ -97,3 +97,11 @@ async def test_a_tiny_ledger_run_is_timed_beside_bare_sql():
     assert [each["entries"] for each in result["balances"]] == [4, 400]
     assert [each["bills"] for each in result["payouts"]] == [1, 3]
     assert all(each["ledger_peak_mb"] and each["gateway_peak_mb"] for each in result["payouts"])
+
+
+async def test_an_outage_beyond_the_breakers_limit_is_one_incident_that_clears():
+    ended = await sparelane("bench", "outage", "--payments", "60", "--json")
+
+    assert ended.status == 0, ended.stderr
+    names = "uncertain", "incidents", "merchant_events", "violations"
+    assert [ended.json[name] for name in names] == [60, 1, 20, 0]

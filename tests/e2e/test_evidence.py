@@ -1,7 +1,10 @@
 """What webhooks, look-ups and an operator's word may and may not decide."""
 
 import asyncio
+import json
+import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from webhooks import deliver, event, evidence, signed
@@ -171,3 +174,155 @@ async def test_a_webhook_that_matches_nothing_yet_is_kept_and_matched_again(worl
     assert "provider_webhook" in pick(await evidence(world, attempt), "source")
     assert await world.operator.list("/v1/cases", kind="UNMATCHED_EVENT", state="OPEN") == []
     assert await merchant.balance() == {"pending": 10_000}
+
+
+async def test_a_proposal_changes_nothing_until_a_person_applies_it(world, merchant):
+    bill, attempt, _ = await sent(world, merchant, "timeout_no_webhook")
+    operator, (case,) = world.operator, await merchant.list("/v1/cases")
+    path = f"/v1/cases/{case['id']}"
+
+    proposal = await operator.post(f"{path}/proposals", outcome="SUCCEEDED", **DECISION)
+    await world.advance()
+    assert await merchant.state(bill) == "COLLECTING"
+    made = await operator.post("/v1/corrections/attempts", proposal_id=proposal["id"])
+    await world.advance()
+
+    assert pick([made], "payment_id", "state", *DECISION) == [
+        (attempt["id"], "APPLIED", *DECISION.values())
+    ]
+    assert (await merchant.state(bill), await merchant.open_cases(bill)) == ("COLLECTED", set())
+    assert pick(await operator.list(f"{path}/notes"), "kind") == ["PROPOSAL", "CORRECTION"]
+
+
+async def test_a_look_up_on_request_closes_a_mismatch_that_the_provider_denies(world, merchant):
+    bill, _, charge = await sent(world, merchant, "ok")
+    await deliver(world, event(charge, "succeeded", amount_cents=1))
+    await world.advance()
+    (case,) = await merchant.list("/v1/cases", state="OPEN")
+    assert (case["provider"], case["cause"]) == ("sandbox", "mismatch:amount")
+
+    await world.operator.post(f"/v1/cases/{case['id']}/look-up")
+    await world.advance()
+
+    assert await merchant.open_cases(bill) == set()
+
+
+class Chains:
+    """Verifies each export as the docs say to, and that it has only grown since the last."""
+
+    def __init__(self, world):
+        self.world, self.links, self.code = world, {}, {}
+        page = (Path(__file__).parents[2] / "docs" / "evidence.md").read_text()
+        exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], self.code)
+
+    async def read(self, attempt):
+        chain = await self.world.operator.get(f"/v1/attempts/{attempt['id']}/chain")
+        self.code["verify"](chain)
+        earlier, self.links[attempt["id"]] = self.links.get(attempt["id"], []), chain["links"]
+        assert chain["links"][: len(earlier)] == earlier
+        return [json.loads(link["text"]) for link in chain["links"]]
+
+
+async def break_a_transaction(world, to):
+    """Advances, while the first transaction to store an answer loses its connection half-way."""
+    end_the_waiter = """SELECT pg_terminate_backend(pid) FROM pg_locks
+        WHERE relation = 'evidence'::regclass AND NOT granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    async with world.database("attempts") as db, db.transaction(), asyncio.timeout(60):
+        await db.execute("LOCK evidence IN SHARE MODE")
+        advancing = asyncio.create_task(world.advance(to=to))
+        while not await db.fetch(end_the_waiter):
+            await asyncio.wait([advancing], timeout=0.02)
+    await advancing
+
+
+# By token and rail: the charge at the provider, the moves in its chain, and the cases left open.
+RECOVERIES = {
+    ("ok", "card"): ("succeeded", ["SUCCEEDED"], set()),
+    ("ok", "becs"): ("succeeded", ["PENDING", "SUCCEEDED"], set()),
+    ("timeout_no_webhook", "card"): ("succeeded", ["UNKNOWN", "SUCCEEDED"], set()),
+    ("shuffled_webhooks", "card"): ("succeeded", ["SUCCEEDED"], set()),
+    ("late_return", "card"): ("reversed", ["SUCCEEDED", "RETURNED"], {"PAYMENT_RETURNED"}),
+    ("authentication_required", "card"): ("declined", ["DECLINED"], set()),
+    ("reused_reference", "card"): (
+        "succeeded",
+        ["UNKNOWN"],
+        {"UNKNOWN_OUTCOME", "REUSED_REFERENCE"},
+    ),
+}
+
+
+async def test_each_recovery_shows_one_charge_a_chain_that_only_grew_and_its_cases(world, merchant):
+    # The reference that is reused.
+    await merchant.pay_now("ok")
+    await world.advance()
+    bills = {
+        key: await merchant.bill(key[0], rail=key[1], due_date=world.day(3)) for key in RECOVERIES
+    }
+    chains, debit = Chains(world), bills["ok", "becs"]
+
+    async def look():
+        firsts = {key: (await merchant.attempts(bill))[:1] for key, bill in bills.items()}
+        return {key: await chains.read(*first) for key, first in firsts.items() if first}
+
+    async def open_cases(bill):
+        cases = await world.operator.list("/v1/cases", bill_id=bill["id"], state="OPEN")
+        assert all(
+            case["owner"] and case["next_check_at"] and case["escalate_at"] for case in cases
+        )
+        return set(pick(cases, "kind"))
+
+    async with world.controlled(dispute_days=7):
+        await break_a_transaction(world, bills["ok", "card"]["collect_at"])
+        await look()
+        await world.advance(to=debit["collect_at"])
+        (entry,) = await world.books("charges", bill_id=debit["id"])
+        await deliver(world, event(entry, "declined", id="ch_another"))
+        await world.advance()
+        assert await open_cases(debit) == {"MISMATCH"}
+        for _ in range(3):
+            await world.advance(days=3)
+            read = await look()
+
+    for key, bill in bills.items():
+        ((status, _),) = await world.charges(bill)
+        moves = [e["status_after"] for e in read[key] if e["status_after"] != e["status_before"]]
+        assert (status, moves, await open_cases(bill)) == RECOVERIES[key], key
+    # Its webhooks came three times, out of order and with skewed times.
+    shuffled = [e for e in read["shuffled_webhooks", "card"] if e["source"] == "provider_webhook"]
+    assert set(Counter(pick(shuffled, "event_id")).values()) == {3}
+    assert pick(read["late_return", "card"], "source", "state").index(
+        ("statement", "succeeded")
+    ) < pick(read["late_return", "card"], "state").index("returned")
+
+    # Only a new decision leads on from a rejection or a reversal.
+    rejected, returned = bills["authentication_required", "card"], bills["late_return", "card"]
+    await merchant.post(f"/v1/bills/{rejected['id']}/pay", version=1, amount_cents=10_000)
+    await merchant.cancel(returned)
+    await world.advance()
+    assert (len(await world.charges(rejected)), await open_cases(returned)) == (2, set())
+    assert (await look())["authentication_required", "card"] == read[
+        "authentication_required", "card"
+    ]
+
+
+async def test_the_report_settles_a_payment_that_no_look_up_could(world, merchant):
+    bill, attempt, _ = await sent(world, merchant, "timeout_no_webhook")
+    chains = Chains(world)
+    async with world.controlled(outage=True):
+        await chains.read(attempt)
+        await world.advance(days=4)
+    (case,) = await merchant.list("/v1/cases", state="OPEN", escalated=True)
+    assert await merchant.told("case.*") == ["case.opened", "case.escalated"]
+    together = await world.operator.list("/v1/cases", incident_id=case["incident_id"])
+    assert set(pick(together, "kind")) == {"UNKNOWN_OUTCOME", "REPORT_UNREAD"}
+
+    await world.advance(hours=1)
+
+    last = (await chains.read(attempt))[-1:]
+    assert pick(last, "source", "status_before", "status_after") == [
+        ("statement", "UNKNOWN", "SUCCEEDED")
+    ]
+    assert pick(await merchant.attempts(bill), "execution", "outcome") == [("ACCEPTED", "SETTLED")]
+    assert await world.charges(bill) == [("succeeded", 10_000)]
+    assert await merchant.open_cases(bill) == set()

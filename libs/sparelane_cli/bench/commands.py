@@ -82,3 +82,11 @@ def ledger(
     from sparelane_cli.bench.ledger import bench_ledger, describe
 
     _report(bench_ledger(seconds, entries, bills), describe, as_json)
+
+
+@bench.command()
+def outage(payments: Size = 10_000, as_json: AsJson = False) -> None:
+    """Leave payments uncertain in an outage, and time its one incident until it clears."""
+    from sparelane_cli.bench.outage import bench_outage, describe
+
+    _report(bench_outage(payments), describe, as_json)

@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 import time
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Final
 
 import msgspec
@@ -38,11 +38,11 @@ async def bench_fairness(bills: int) -> FairnessResult:
         await _add_merchant(rehearsal, "Large", bills, DUE)
         small = await _add_merchant(rehearsal, "Small", _SINGLES, DUE + 30 * DAY)
         singles = [bill async for bill in small.rows("/v1/bills")]
-        await _advance(rehearsal, _RUN_AT - timedelta(seconds=1))
+        await rehearsal.advance_to(_RUN_AT - timedelta(seconds=1))
 
         say("Paying single bills while the run is charged")
         started, waits = time.perf_counter(), []
-        run = asyncio.create_task(_advance(rehearsal, _RUN_AT))
+        run = asyncio.create_task(rehearsal.advance_to(_RUN_AT))
         for single in singles:
             waits.append(await _pay(small, single))
             if (await asyncio.wait([run], timeout=_BETWEEN_SINGLES_SECONDS))[0]:
@@ -60,19 +60,9 @@ async def bench_fairness(bills: int) -> FairnessResult:
     )
 
 
-async def _advance(rehearsal: Rehearsal, to: datetime) -> None:
-    await rehearsal.operator.post("/v1/sandbox/clock", {"to": to}, patient=True)
-
-
 async def _add_merchant(rehearsal: Rehearsal, name: str, bills: int, due: date) -> Api:
     payers = [Payer(f"Customer {n}", 1000, [("card", f"ok:{name}{n}")]) for n in range(bills)]
-    merchant = await rehearsal.add_merchant(name, payers)
-    terms = {"amount_cents": 1000, "due_date": due}
-    rows = (
-        {"external_id": p.reference, "customer_reference": p.reference, **terms} for p in payers
-    )
-    await merchant.create_all("bills", rows)
-    return merchant
+    return await rehearsal.add_billed_merchant(name, payers, due)
 
 
 async def _pay(merchant: Api, bill: Json) -> float:

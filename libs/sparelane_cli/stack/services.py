@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import datetime
 from functools import partial
@@ -30,6 +30,7 @@ class Services:
         clock: datetime | None,
         replicas: int,
         providers: Sequence[str] = ("sandbox",),
+        settings: Mapping[str, str] | None = None,
     ) -> None:
         def addresses(count: int) -> list[str]:
             return [f"{HOST}:{reserve_port(exits)}" for _ in range(count)]
@@ -44,6 +45,7 @@ class Services:
         }
         self._env = {
             **{key: value for key, value in os.environ.items() if not _is_setting(key)},
+            **{f"SPARELANE_{name}": value for name, value in (settings or {}).items()},
             "SPARELANE_NATS_URL": nats_url,
             "SPARELANE_PEERS": json.dumps(peers),
             "SPARELANE_OPERATOR_KEY": keys.operator,

@@ -43,6 +43,7 @@ class Stack:
         replicas: int,
         servers: Servers | None,
         provider: str,
+        settings: dict[str, str] | None,
     ) -> None:
         exits.enter_context(hold_directory(self.data))
         self._withdraw()
@@ -61,6 +62,7 @@ class Stack:
             clock=clock,
             replicas=replicas,
             providers=providers,
+            settings=settings,
         )
         # Entered last, so the services drain while their servers are still there.
         supervisor = await exits.enter_async_context(Supervisor(self.data / "logs", self._note_up))
@@ -120,14 +122,15 @@ async def run_stack(
     ready_file: Path | None = None,
     servers: Servers | None = None,
     provider: str = "sandbox",
+    settings: dict[str, str] | None = None,
 ) -> AsyncIterator[Stack]:
     """Runs a whole Sparelane with its data in `data`, and restarts any process that dies.
 
     With a `clock`, time stands still there until it is advanced. `servers` takes the place of the
     private PostgreSQL and NATS, and must serve no other stack. `provider` is the adapter that new
-    payments go through.
+    payments go through. `settings` are for every service, named without their prefix.
     """
     stack = Stack(data, ready_file)
     async with AsyncExitStack() as exits:
-        await stack._start(exits, clock, replicas, servers, provider)
+        await stack._start(exits, clock, replicas, servers, provider, settings)
         yield stack

@@ -69,6 +69,25 @@ KINDS: Final[Mapping[str, Kind]] = {
         by_hand=True),
     "UNMATCHED_MONEY": Kind(
         "operator", 3 * DAY, "A report line fits no payment. Its money is in suspense."),
+    "UNMATCHED_PAYOUT_ITEM": Kind(
+        "operator", 3 * DAY, "An item of a provider's own payout fits no payment.", by_hand=True),
+    "PAYOUT_BOUNCED": Kind(
+        "operator", 2 * DAY, "The bank has sent a provider's own payout back to it.",
+        "The provider pays it again."),
+    "BANK_FILE_NOT_ISSUED": Kind(
+        "operator", DAY, "A payment has missed two cut-offs for a [bank file](bank-files.md).",
+        "It is in a file, or withdrawn."),
+    "BANK_FILE_NOT_LODGED": Kind(
+        "operator", DAY, "A bank file is past its processing date, and not recorded as lodged.",
+        "It is lodged or cancelled."),
+    "BANK_FILE_UNCONFIRMED": Kind(
+        "operator", 2 * DAY, "A bank file is unconfirmed three banking days after processing.",
+        "It is confirmed or refused."),
+    "CANCELLED_FILE_LODGED": Kind(
+        "operator", 4 * HOUR, "A cancelled bank file has reached the bank.",
+        "It is confirmed or refused."),
+    "UNMATCHED_RETURN": Kind(
+        "operator", 3 * DAY, "A bank's return fits no line of any file.", by_hand=True),
     "FUNDING_SHORTFALL": Kind(
         "operator", DAY, "Debts and write-offs exceed the platform's own funding.",
         "Funding covers them."),
@@ -105,7 +124,7 @@ KINDS: Final[Mapping[str, Kind]] = {
         by_hand=True),
     "REPAID_TWICE": Kind(
         "merchant", 30 * DAY, "The payer's bank took back money that had been refunded.",
-        "The dispute is won, or the refund comes back.", by_hand=True),
+        "The dispute is won, or the refund comes back."),
     "PAYOUT_FAILED": Kind(
         "merchant", 3 * DAY, "A payout did not arrive, and its account is suspended.",
         "That is replaced or resumed."),
