@@ -28,9 +28,10 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
 
     lines = [each for each in facts.books.report if each.provider not in apart]
     theirs = _presumed_cents(facts) + facts.adjusted_cents("provider_balance")
+    in_suspense = _in_suspense(facts)
     for line, is_read in zip(lines, _find_read(lines, facts.read_lines), strict=True):
         theirs += line.net_cents if is_read else 0
-        if (not is_read or line.id in facts.references_in_suspense) and _is_foreknown(facts, line):
+        if (not is_read or (line.id, line.status) in in_suspense) and _is_foreknown(facts, line):
             theirs += line.net_cents + line.fee_cents
     for leg in facts.legs:
         provider = leg.subject_id.partition("/")[0]
@@ -43,6 +44,12 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
             f" {dollars(theirs)}, apart from what we have yet to be told."
         )
         yield violation(5, "PROVIDER_BALANCE_DIFFERS", "provider_balance", detail)
+
+
+def _in_suspense(facts: Facts) -> set[tuple[str, str]]:
+    """By state too: a payment's return is booked though another has borrowed its reference."""
+    has_case = facts.under("UNMATCHED_MONEY")
+    return {(line.reference, line.state) for line in facts.read_lines if line.id in has_case}
 
 
 def _find_read(lines: Sequence[Line], read: Sequence[ReadLine]) -> list[bool]:
