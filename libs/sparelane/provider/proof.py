@@ -67,6 +67,8 @@ async def check_chains(payments: Table[P], tx: Tx) -> list[Violation]:
 def _check(payment: P, links: list[chain.Evidence]) -> Violation | None:
     if detail := chain.find_break(payment, links):
         return Violation(promise=4, code="CHAIN_BROKEN", about_id=payment.id, detail=detail)
+    if (payment.kind, payment.settles_to) == ("payout", "merchant"):
+        return None  # It is observed: a copy of the provider's report, which no rule decides.
     if detail := chain.find_difference(payment, links):
         return Violation(promise=3, code="STATE_NOT_PROVEN", about_id=payment.id, detail=detail)
     return None
