@@ -115,7 +115,7 @@ async def test_an_outage_is_one_incident_that_floods_no_merchant_and_clears_with
     assert len(await queue.cases(OWNER)) == 30
 
     # A case that never ends does not draw later outages into its incident.
-    await queue.advance(hours=37)
+    await queue.advance(hours=51)
     await queue.tell("UNKNOWN_OUTCOME", "att_later", provider="b")
     assert (await queue.incidents())[1:] == [elsewhere, elsewhere]
 

@@ -75,8 +75,8 @@ async def _read_proposals(
         try:
             note = await client.call(GetProposalRequest(id=command.request.proposal_id), Note)
         except Refusal as refusal:
-            # An outage must not be stored as the answer to an idempotency key.
-            if refusal.status == "UNAVAILABLE":
+            # A fault must not be stored as the answer to an idempotency key.
+            if refusal.status not in ("NOT_FOUND", "FAILED_PRECONDITION"):
                 raise
             return refusal
         state: Any = note.outcome

@@ -46,7 +46,7 @@ def resumed_at(request: Any, kind: type[T]) -> T:
 
 def is_owned(row: R | None, merchant_id: str) -> TypeGuard[R]:
     """Whether the row exists and is that merchant's. An operator's empty `merchant_id` is any."""
-    return row is not None and merchant_id in ("", cast(Any, row).merchant_id)
+    return row is not None and (not merchant_id or merchant_id == cast(Any, row).merchant_id)
 
 
 async def get(tx: Tx, table: Table[R], kind: str, wanted: str, merchant_id: str) -> R:

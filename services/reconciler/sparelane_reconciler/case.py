@@ -11,9 +11,9 @@ from sparelane_reconciler.kinds import HOUR, kind_of
 # From this amount on, a case has a quarter of its kind's maximum age.
 HIGH_VALUE_CENTS: Final = 500_000
 HIGH_VALUE_SOONER: Final = 4
-# After this long without a new case, the same cause is another incident. It outlasts the day that
-# an unread report takes to open its case.
-GATHERING: Final = 36 * HOUR
+# After this long without a new case, the same cause is another incident. It outlasts the two days
+# that an unread report can take to open its case.
+GATHERING: Final = 50 * HOUR
 # Of one incident's cases, a merchant is sent this many a day.
 ANNOUNCED_PER_DAY_MAX: Final = 10
 
