@@ -121,4 +121,5 @@ class Lost(Exception):
 def order_of(metadata: dict[str, str], **terms: Any) -> Order:
     """The books keep these four entries of an object's metadata, and no others."""
     names = ("payment", "merchant", "bill", "payer")
-    return Order(**terms | {f"{n}_id": metadata.get(f"sparelane_{n}", "") for n in names})
+    terms |= {f"{n}_id": metadata.get(f"sparelane_{n}", "") for n in names}
+    return Order(**terms)
