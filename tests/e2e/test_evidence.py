@@ -287,6 +287,8 @@ async def test_each_recovery_shows_one_charge_a_chain_that_only_grew_and_its_cas
     for key, bill in bills.items():
         ((status, _),) = await world.charges(bill)
         moves = [e["status_after"] for e in read[key] if e["status_after"] != e["status_before"]]
+        # A decline is UNKNOWN for a moment if its webhook overtakes the cancellation.
+        moves = moves[-1:] if status == "declined" else moves
         assert (status, moves, await open_cases(bill)) == RECOVERIES[key], key
     # Its webhooks came three times, out of order and with skewed times.
     shuffled = [e for e in read["shuffled_webhooks", "card"] if e["source"] == "provider_webhook"]
@@ -316,6 +318,7 @@ async def test_the_report_settles_a_payment_that_no_look_up_could(world, merchan
     assert await merchant.told("case.*") == ["case.opened", "case.escalated"]
     together = await world.operator.list("/v1/cases", incident_id=case["incident_id"])
     assert set(pick(together, "kind")) == {"UNKNOWN_OUTCOME", "REPORT_UNREAD"}
+    assert (await world.operator.get(f"/v1/incidents/{case['incident_id']}"))["escalated_at"]
 
     await world.advance(hours=1)
 
