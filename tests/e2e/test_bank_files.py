@@ -60,8 +60,8 @@ async def issue(world, kind):
     return path, {item.cents: item for item in accept(content)}
 
 
-async def record(world, path, verb, **more):
-    await world.operator.post(f"{path}/{verb}", evidence="Statement 7", **more)
+async def record(world, path, verb):
+    await world.operator.post(f"{path}/{verb}", evidence="Statement 7")
     await world.advance()
 
 
@@ -119,7 +119,9 @@ async def test_from_debits_through_returns_to_a_payout_and_a_refund(world, comma
     assert await refused(world, "/v1/debit-files") == "NOTHING_QUEUED"
     await record(world, path, "lodge")
     assert await refused(world, f"{path}/cancel", evidence="No") == "BANK_FILE_LODGED"
-    assert (await world.operator.post(f"{path}/download"))["content"].encode() == saved.read_bytes()
+    again = await command("download", file["id"], "--to", "again")
+    assert (tmp_path / "again" / saved.name).read_bytes() == saved.read_bytes()
+    assert "has been lodged" in again.stderr
     assert len(await world.operator.list("/v1/audit-log", call="DownloadDebitFile")) == 2
 
     assert await take_returns(world, "debit", (items[2_000], 3)) == {"declined": 1}
@@ -160,7 +162,9 @@ async def test_from_debits_through_returns_to_a_payout_and_a_refund(world, comma
     assert await bank_cases(world) == []
 
 
-async def test_a_debit_that_lost_its_authority_in_the_queue_goes_into_no_file(world, merchant):
+async def test_a_debit_that_lost_its_authority_in_the_queue_goes_into_no_file(
+    world, merchant, command
+):
     revoked, cancelled, amended, too_late = [await debit(merchant, n) for n in (1, 2, 3, 4)]
     await world.advance()
     await merchant.post(f"/v1/mandates/{revoked['mandate_id']}/revoke")
@@ -180,7 +184,8 @@ async def test_a_debit_that_lost_its_authority_in_the_queue_goes_into_no_file(wo
     await world.advance()
     assert pick(await merchant.attempts(too_late), "state") == ["PENDING"]
     await record(world, path, "lodge")
-    await record(world, path, "cancel", refused_by_bank=True)
+    (file,) = (await command("list", "--json")).json["files"]
+    await command("refused", file["id"], "--evidence", "Rejected in the portal")
     assert await merchant.state(too_late) == "CANCELLED"
     assert await refused(world, f"{path}/download") == "BANK_FILE_CANCELLED"
 
