@@ -257,18 +257,19 @@ def _accepted(response):
 
 @asynccontextmanager
 async def run_world(
-    *, replicas=1, own_servers=False, servers=None, data=None, start=START, provider="sandbox"
+    *, replicas=1, own_servers=False, servers=None, data=None, start=START, **providers
 ):
     """With `own_servers`, the stack runs PostgreSQL and NATS itself, so a test can kill them.
 
-    A `data` folder and any given `servers` outlast the stack.
+    A `data` folder and any given `servers` outlast the stack. `provider` and `profiles` are as for
+    `run_stack`.
     """
     async with AsyncExitStack() as exits:
         data = data or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
         if not (own_servers or servers):
             servers = await exits.enter_async_context(fresh_servers())
         stack = await exits.enter_async_context(
-            run_stack(data, clock=start, replicas=replicas, servers=servers, provider=provider)
+            run_stack(data, clock=start, replicas=replicas, servers=servers, **providers)
         )
         http = httpx.AsyncClient(base_url=stack.ready.gateway, timeout=600, trust_env=False)
         yield World(stack, await exits.enter_async_context(http), start)

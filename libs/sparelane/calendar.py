@@ -19,6 +19,12 @@ def at_hour(day: date, hour: int, zone: ZoneInfo) -> datetime:
     return datetime.combine(day, time(hour), zone).astimezone(UTC)
 
 
+def next_hour(hour: int, *, after: datetime) -> datetime:
+    """The next time that Sydney's clocks show `hour`."""
+    today = after.astimezone(SYDNEY).date()
+    return next(at for day in (today, today + DAY) if (at := at_hour(day, hour, SYDNEY)) > after)
+
+
 class Calendar(NamedTuple):
     """The standard calendar, with an operator's corrections."""
 

@@ -186,8 +186,12 @@ def _explaining_settings() -> Iterator[None]:
     from pydantic import ValidationError
     from pydantic_settings import SettingsError
 
+    from sparelane.runtime.settings import Misconfigured
+
     try:
         yield
+    except Misconfigured as error:
+        raise Failure(str(error)) from None
     except SettingsError as error:
         raise Failure(f"A SPARELANE_* variable cannot be read: {error}") from None
     except ValidationError as error:

@@ -59,19 +59,19 @@ class OwnWire(Wire):
 def routes(database: Database, provider: Provider, panel: Panel, key: str) -> list[Route]:
     async def create(kind: Kind, request: Request) -> Response:
         order = _ORDER.decode(await request.body())
-        return _respond(await provider.call(kind, _key(request), order))
+        return _respond(await provider.call(kind, key_of(request), order))
 
     async def look_up(kind: Kind, request: Request) -> Response:
-        return _respond(await provider.call(kind, _key(request), "look_up"))
+        return _respond(await provider.call(kind, key_of(request), "look_up"))
 
     async def cancel(kind: Kind, request: Request) -> Response:
-        return _respond(await provider.call(kind, _key(request), "cancel"))
+        return _respond(await provider.call(kind, key_of(request), "cancel"))
 
     async def dispute(reply: Reply, request: Request) -> Response:
         evidence = ""
         if reply == "submit":
             evidence = msgspec.json.decode(await request.body(), type=_Evidence).evidence
-        found = await provider.answer_dispute(_key(request), reply, evidence)
+        found = await provider.answer_dispute(key_of(request), reply, evidence)
         return json(dispute_object(*found)) if found else error(404, "not_found")
 
     async def report(request: Request) -> Response:
@@ -79,18 +79,7 @@ def routes(database: Database, provider: Provider, panel: Panel, key: str) -> li
         read = partial(store.list_lines, provider=OWN_WIRE, after=page.after, limit=page.limit)
         return json({"data": list(map(line_object, await database.transact(read)))})
 
-    def route(method: str, path: str, endpoint: Endpoint) -> Route:
-        async def guarded(request: Request) -> Response:
-            if panel.controls.outage:
-                return error(503, "unavailable")
-            if not has_key(request, key):
-                return error(401, "unauthenticated")
-            if not panel.admit_call():
-                return error(429, "rate_limited")
-            return await endpoint(request)
-
-        return Route(path, guarded, methods=[method])
-
+    route = partial(guarded_route, panel, key)
     return [
         *(route("POST", f"/v1/{kind}s", partial(create, kind)) for kind in _KINDS),
         *(route("GET", f"/v1/{kind}s/{{key:path}}", partial(look_up, kind)) for kind in _KINDS),
@@ -102,7 +91,20 @@ def routes(database: Database, provider: Provider, panel: Panel, key: str) -> li
     ]
 
 
-def _key(request: Request) -> str:
+def guarded_route(panel: Panel, key: str, method: str, path: str, endpoint: Endpoint) -> Route:
+    async def guarded(request: Request) -> Response:
+        if panel.controls.outage:
+            return error(503, "unavailable")
+        if not has_key(request, key):
+            return error(401, "unauthenticated")
+        if not panel.admit_call():
+            return error(429, "rate_limited")
+        return await endpoint(request)
+
+    return Route(path, guarded, methods=[method])
+
+
+def key_of(request: Request) -> str:
     key: str = request.path_params.get("key") or request.headers.get("idempotency-key", "")
     if not (0 < len(key) <= 255 and key.isprintable()):
         raise msgspec.ValidationError("An Idempotency-Key is 1 to 255 printable characters")

@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from sparelane.runtime.http import serve_http
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment, Key
-from sparelane_sandbox import api, authenticate, back_office, http, store, stripe, webhooks
+from sparelane_sandbox import api, authenticate, back_office, http, setups, store, stripe, webhooks
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.gocardless.objects import GoCardlessWire
 from sparelane_sandbox.gocardless.routes import routes as gocardless_routes
@@ -55,6 +55,7 @@ def build(service: Service) -> None:
             *api.routes(service.database, provider, panel, key),
             *stripe.routes(service.database, provider, panel, key, settings.provider_url),
             *authenticate.routes(service.database, provider),
+            *setups.routes(service.database, panel, key, settings.provider_url),
             *back_office.routes(service.database, panel, wires, key),
             *gocardless_routes(service.database, provider, panel, key, own_url),
         ],

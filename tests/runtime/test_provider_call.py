@@ -9,6 +9,7 @@ from samples import NOW, attempt, mandate
 
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.observe import Heard, observe
+from sparelane.provider.profiles import Profile, Providers
 from sparelane.provider.serve import serve_payments
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.store import ATTEMPTS, MANDATES
@@ -20,15 +21,21 @@ class Provider:
     calls_per_second = 1000
     limits_each_endpoint = False
     prepares = ()
+    is_live = False
+    settles_to = "provider_balance"
 
     def __init__(self, **answers):
         self.answers = answers
         self.calls = []
-        self.by_name = {self.name: self}
 
     async def call(self, action, payment):
         self.calls.append((action, payment.id))
         return Observation(state=self.answers[action], reference="ch_1" * (action == "prepare"))
+
+
+def serve(service, provider):
+    profiles = {provider.name: (Profile(provider="sandbox"), provider)}
+    serve_payments(service, CHARGES, Providers(profiles))
 
 
 @pytest.fixture
@@ -74,7 +81,7 @@ async def test_a_lost_request_is_sent_again_only_while_key_and_authority_stand(
     unknown = attempt(status="UNKNOWN", **changes)
     await store(service, unknown, "look_up", **terms)
     provider = Provider(look_up="not_found", send="succeeded", cancel="cancelled")
-    serve_payments(service, CHARGES, provider)
+    serve(service, provider)
     async with lab.running(service):
         await until(lambda: len(provider.calls) == 2)
     assert provider.calls == [("look_up", unknown.id), (action, unknown.id)]
@@ -91,7 +98,7 @@ async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_autho
     await store(service, attempt(status="CREATED", submitted_at=None), "prepare", **terms)
     provider = Provider(prepare="prepared", send="succeeded")
     provider.prepares = ("charge",)
-    serve_payments(service, CHARGES, provider)
+    serve(service, provider)
     async with lab.running(service), asyncio.timeout(60):
         while (payment := await stored(service)).status != status:
             pass
@@ -101,7 +108,7 @@ async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_autho
 async def test_a_send_that_a_dead_replica_claimed_is_unknown_and_is_not_sent_again(lab, service):
     await store(service, attempt(), "send")
     await lab.query(service, "UPDATE calls SET due_at = NULL, claimed_by = 12345")
-    serve_payments(service, CHARGES, provider := Provider())
+    serve(service, provider := Provider())
     async with lab.running(service), asyncio.timeout(60):
         while await lab.query(service, "SELECT id FROM calls"):
             pass
@@ -124,7 +131,7 @@ async def test_a_payment_waits_for_the_rate_limit_before_it_is_submitted(lab, se
                 desk.request(payment, "send")
 
     await service.database.transact(queue)
-    serve_payments(service, CHARGES, provider)
+    serve(service, provider)
     async with lab.running(service):
         await until(lambda: provider.calls)
     statuses = await lab.query(service, "SELECT status FROM attempts ORDER BY 1")

@@ -12,7 +12,7 @@ from sparelane.payments.v1.payments_pb2 import Observation, Watch
 from sparelane.provider import chain, corrections, marks
 from sparelane.provider.adapter import Adapter
 from sparelane.provider.payment import Action, Move, P, unresolved
-from sparelane.provider.store import CALLS, EVIDENCE, Call, lane_of
+from sparelane.provider.store import CALLS, EVIDENCE, Call, lane_of, tell_missing
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of
@@ -96,6 +96,9 @@ class Desk(Generic[P]):
 
     def send(self, payment: P, adapter: Adapter | None) -> None:
         """With no adapter, as when a profile has been removed, the call waits for its return."""
+        if adapter is None and payment.kind != "charge":
+            # No mandate would have foretold a refund.
+            tell_missing(self.tx, "payouts", payment.provider, f"{payment.id} is waiting.")
         self.request(payment, "prepare" if adapter and payment.kind in adapter.prepares else "send")
 
     def request(self, payment: P, action: Action, at: datetime | None = None) -> None:

@@ -159,6 +159,10 @@ class Dispatcher(Generic[P]):
         if objection:
             desk.withdraw(payment, objection)
             return None
+        if payment.kind in self._adapter.prepares and not payment.provider_reference:
+            # It was queued while its profile was missing.
+            desk.request(payment, "prepare")
+            return None
         by_file = isinstance(self._adapter, ByFile)
         desk.move(replace(payment, status="SUBMITTED", submitted_at=now, by_file=by_file))
         return "send"

@@ -1,17 +1,20 @@
 """Provider profiles: the accounts that a deployment has, and which of them serves whom."""
 
+import json
 import os
+import re
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
 from sparelane.provider.adapter import Adapter, Charging, PayingOut
+from sparelane.provider.payment import SettlesTo
 from sparelane.refusal import Refusal
 from sparelane.runtime.service import Service
-from sparelane.runtime.settings import Environment
+from sparelane.runtime.settings import Environment, Misconfigured
 
 # Each module has `Options`, a subclass of Profile, and `connect(name, options, service)`. Only
 # those in use are imported, as a provider's SDK is slow to load.
@@ -23,17 +26,33 @@ _MODULES: Final = {
 }
 Use = Literal["card", "becs", "payto", "payout"]
 
+# A name is part of a webhook's path.
+_NAME: Final = re.compile(r"[a-z0-9-]{1,40}")
+_SECRET_LENGTH_MAX: Final = 4096
+
 
 def _read_secret(place: object) -> str:
+    """No message repeats `place`: someone may have put the secret itself there."""
     source, _, name = str(place).partition(":")
     try:
         if source == "env":
-            return os.environ[name]
-        if source == "file":
-            return Path(name).read_text().strip()
-    except (KeyError, OSError):
-        raise ValueError(f"{place} cannot be read") from None
-    raise ValueError("a secret is given as env:VARIABLE or file:PATH")
+            secret = os.environ[name]
+        elif source == "file":
+            with Path(name).open() as file:
+                secret = file.read(_SECRET_LENGTH_MAX + 1)
+        else:
+            raise ValueError("a secret is given as env:VARIABLE or file:PATH")
+    except KeyError:
+        raise ValueError("the variable that it names is not set") from None
+    except (OSError, UnicodeError):
+        raise ValueError("the file that it names cannot be read as text") from None
+    if (
+        len(secret) > _SECRET_LENGTH_MAX
+        or not (secret := secret.strip()).isprintable()
+        or not secret
+    ):
+        raise ValueError(f"a secret is one line of 1 to {_SECRET_LENGTH_MAX} characters")
+    return secret
 
 
 Secret = Annotated[SecretStr, BeforeValidator(_read_secret), Field(min_length=1)]
@@ -46,53 +65,117 @@ class Profile(BaseModel):
     # If any are given, it serves no others.
     merchants: frozenset[str] = frozenset()
     uses: frozenset[Use] = frozenset()
+    # It still serves the methods and accounts that it has, and takes no new ones.
+    retired: bool = False
     # In place of the provider's usual limit.
     calls_per_second: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
 class ProviderSettings(Environment):
-    # A name is part of a webhook's path.
-    providers: dict[Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]{1,40}$")], dict[str, Any]]
+    providers: str
+
+
+class Account(NamedTuple):
+    profile: Profile
+    adapter: Adapter
+
+    def does(self, use: str) -> bool:
+        if use not in (self.profile.uses or [use]):
+            return False
+        if use == "payout":
+            return isinstance(self.adapter, PayingOut)
+        return isinstance(self.adapter, Charging) and use in self.adapter.cut_offs
 
 
 class Providers:
     def __init__(self, profiles: Mapping[str, tuple[Profile, Adapter]]) -> None:
-        self._profiles = profiles
+        self._accounts = sorted(
+            map(Account._make, profiles.values()), key=lambda each: not each.profile.merchants
+        )
         self.by_name = {name: adapter for name, (_, adapter) in profiles.items()}
+        # Those that have been removed. Payments are still queued for them.
+        self.missing: dict[str, SettlesTo] = {}
 
-    def choose(self, merchant_id: str, use: str, wanted: str = "") -> Adapter | Refusal:
-        """The one that is named, or else the merchant's own first, or else the first shared one."""
-        serving = [
-            (not profile.merchants, place, adapter)
-            for place, (profile, adapter) in enumerate(self._profiles.values())
-            if wanted in ("", adapter.name)
-            and merchant_id in (profile.merchants or [merchant_id])
-            and use in (profile.uses or [use])
-            and _can(adapter, use)
+    def serving(self, merchant_id: str | None) -> list[Account]:
+        """The merchant's own and then the shared ones, each in the order given. None is anyone."""
+        return [
+            each
+            for each in self._accounts
+            if merchant_id is None or merchant_id in (each.profile.merchants or [merchant_id])
         ]
-        if serving:
-            return min(serving)[-1]
+
+    def choose(
+        self, merchant_id: str, use: str, wanted: str = "", *, role: type = Adapter
+    ) -> Adapter | Refusal:
+        """The one that is named, or else the first that serves."""
+        for account in self.serving(merchant_id):
+            profile, adapter = account
+            is_open = wanted in ("", adapter.name) and not profile.retired
+            if is_open and account.does(use) and isinstance(adapter, role):
+                return account.adapter
         which = f"{wanted[:40]!r} is not a provider that serves" if wanted else "none serves"
-        return Refusal("INVALID_ARGUMENT", "NO_PROVIDER", f"provider: {which} you for {use}.")
+        purpose = use if role is Adapter else f"a set-up of {use}"
+        return Refusal("INVALID_ARGUMENT", "NO_PROVIDER", f"provider: {which} you for {purpose}.")
+
+    def settles_to(self, name: str) -> SettlesTo:
+        return self.by_name[name].settles_to if name in self.by_name else self.missing[name]
 
 
-def _can(adapter: Adapter, use: str) -> bool:
-    if use == "payout":
-        return isinstance(adapter, PayingOut)
-    return isinstance(adapter, Charging) and use in adapter.cut_offs
+def _fault(detail: str) -> Misconfigured:
+    return Misconfigured(f"SPARELANE_PROVIDERS: {detail}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise _fault("a profile, or an option of one, is given twice.")
+    return found
+
+
+def read_profiles() -> dict[str, dict[str, Any]]:
+    """Each one's options as they are given, by name."""
+    try:
+        given = json.loads(ProviderSettings().providers, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise _fault(f"it is not JSON ({error.msg}, at character {error.pos + 1}).") from None
+    if not (given and isinstance(given, dict)):
+        raise _fault('it needs one profile or more, as {"NAME": {"provider": …}}.')
+    for place, (name, options) in enumerate(given.items(), 1):
+        if not _NAME.fullmatch(name):
+            raise _fault(f"the name of profile {place} must be 1 to 40 of a-z, 0-9 and -.")
+        if not isinstance(options, dict) or options.get("provider") not in list(_MODULES):
+            raise _fault(f"profile {name} needs a `provider`: one of {', '.join(_MODULES)}.")
+    return given
+
+
+def connect_profile(name: str, given: Mapping[str, Any], service: Service) -> Account:
+    module = import_module(_MODULES[given["provider"]])
+    try:
+        profile: Profile = module.Options.model_validate(given)
+    except ValidationError as error:
+        raise _fault(f"profile {name}: {'; '.join(map(_explain, error.errors()))}.") from None
+    account = Account(profile, module.connect(name, profile, service))
+    adapter = account.adapter
+    adapter.calls_per_second = profile.calls_per_second or adapter.calls_per_second
+    if beyond := sorted(use for use in profile.uses if not account.does(use)):
+        raise _fault(f"profile {name}: uses: it cannot do {', '.join(beyond)}.")
+    return account
+
+
+def _explain(problem: Any) -> str:
+    message = problem["msg"].removeprefix("Value error, ").removesuffix(".")
+    return ": ".join([*map(str, problem["loc"][:1]), message])
 
 
 def connect_providers(service: Service) -> Providers:
-    profiles = {}
-    for name, given in ProviderSettings().providers.items():
-        if given.get("provider") not in _MODULES:
-            raise SystemExit(f"Profile {name}: `provider` must be one of {', '.join(_MODULES)}.")
-        module = import_module(_MODULES[given["provider"]])
-        profile: Profile = module.Options.model_validate(given)
-        adapter: Adapter = module.connect(name, profile, service)
+    accounts = {}
+    for name, given in read_profiles().items():
+        profile, adapter = accounts[name] = connect_profile(name, given, service)
         if adapter.is_live and service.settings.sandbox:
-            raise SystemExit(f"Profile {name} can move real money, and SPARELANE_SANDBOX is set.")
-        adapter.calls_per_second = profile.calls_per_second or adapter.calls_per_second
+            raise _fault(f"profile {name} can move real money, and SPARELANE_SANDBOX is set.")
+        if profile.provider == "sandbox" and not service.settings.sandbox:
+            raise _fault(f"profile {name} only pretends to move money. It needs SPARELANE_SANDBOX.")
         service.on_stop.append(adapter.close)
-        profiles[name] = profile, adapter
-    return Providers(profiles)
+    if len({adapter.is_live for _, adapter in accounts.values()}) > 1:
+        tests = ", ".join(name for name, (_, adapter) in accounts.items() if not adapter.is_live)
+        raise _fault(f"test money would be paid out as real. Remove {tests}, or the live profiles.")
+    return Providers(accounts)

@@ -5,19 +5,35 @@ import time
 from collections.abc import Callable
 from typing import Final
 
+from sparelane.provider.adapter import Adapter
 from sparelane.runtime.faults import wait
 
-# Calls may go together if they would all be allowed within this time.
-_BURST_SECONDS: Final = 0.1
+# Of the allowance. The rest may go in one burst, so that no second ever holds more than all of it.
+_STEADY: Final = 0.95
+# What a slow-down leaves of the rate.
+_SLOWED: Final = 0.75
 # What each answered call gives back after a slow-down. At full use the rate grows 25% a second.
 _RECOVERY: Final = 0.25
 
 
-class RateLimit:
-    """A token bucket that halves its rate when the provider asks for fewer calls."""
+def charges_per_second(adapter: Adapter) -> float:
+    """What a bill run can count on."""
+    calls = 2 if "charge" in adapter.prepares and not adapter.limits_each_endpoint else 1
+    return adapter.calls_per_second * 0.9 / calls
 
-    def __init__(self, per_second: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self.per_second = self._per_second_max = per_second
+
+class RateLimit:
+    """A token bucket with this replica's share, which slows when the provider asks for less."""
+
+    def __init__(
+        self,
+        allowance: float,
+        replicas: Callable[[], int] = lambda: 1,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._allowance = allowance
+        self._replicas = replicas
+        self._slowed_to = float("inf")
         self._clock = clock
         self._tokens = 1.0
         self._filled_at = clock()
@@ -27,6 +43,10 @@ class RateLimit:
         # The calls that were let through in the second from `_counted_from`, and the one before.
         self._answered = self._answered_before = 0
         self._counted_from = clock()
+
+    @property
+    def per_second(self) -> float:
+        return min(self._allowance * _STEADY / self._replicas(), self._slowed_to)
 
     async def take(self, most: int) -> int:
         """Waits its turn for leave to make one call, and takes up to `most`."""
@@ -38,7 +58,9 @@ class RateLimit:
     def take_now(self, most: int) -> int:
         now = self._clock()
         earned = (now - self._filled_at) * self.per_second
-        self._tokens = min(self._tokens + earned, max(self.per_second * _BURST_SECONDS, 1))
+        # A little over one call, so that waking late loses none of a small share.
+        burst = max(self.per_second * (1 / _STEADY - 1), 1.5)
+        self._tokens = min(self._tokens + earned, burst)
         self._filled_at = now
         taken = min(most, int(self._tokens))
         self._tokens -= taken
@@ -54,10 +76,10 @@ class RateLimit:
             self._answered_before, self._answered, self._counted_from = self._answered, 0, now
         if not throttled:
             self._answered += 1
-            self.per_second = min(self.per_second + _RECOVERY, self._per_second_max)
+            self._slowed_to += _RECOVERY
         # The calls that were in flight together are refused together, and count once.
         elif now - self._slowed_at >= 1:
-            # The limit may be far above what was being sent, and halving it would change nothing.
+            # The limit may be far above what was being sent, and lowering it would do nothing.
             sent = max(self._answered, self._answered_before)
-            self.per_second = min(max(min(sent, self.per_second) / 2, 1), self._per_second_max)
+            self._slowed_to = max(min(sent, self.per_second) * _SLOWED, 1)
             self._tokens, self._slowed_at = 0, now

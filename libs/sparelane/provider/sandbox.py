@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from functools import cached_property
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Literal
 from urllib.parse import quote
 
 import aiohttp
@@ -12,7 +12,17 @@ import msgspec
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation
-from sparelane.provider.adapter import Charging, Contesting, PayingOut, Report, Reporting, Response
+from sparelane.provider.adapter import (
+    Charging,
+    Contesting,
+    HostingSetups,
+    PayingOut,
+    Report,
+    Reporting,
+    Response,
+    Setup,
+    SetupOrder,
+)
 from sparelane.provider.payment import Action, Kind, Payment
 from sparelane.provider.profiles import Profile, Secret
 from sparelane.refusal import Refusal
@@ -49,7 +59,7 @@ class _Dispute(msgspec.Struct):
 
 
 class _Payment(msgspec.Struct):
-    kind: Kind
+    kind: Literal[Kind, "setup", "mandate"]
     status: str
     id: str = ""
     code: str = ""
@@ -88,9 +98,9 @@ def connect(name: str, options: Options, service: Service) -> "SandboxAdapter":
     return SandboxAdapter(name, options)
 
 
-class SandboxAdapter(Charging, Contesting, PayingOut, Reporting):
+class SandboxAdapter(Charging, Contesting, HostingSetups, PayingOut, Reporting):
     is_live = False
-    cut_offs = dict.fromkeys(("card", "becs", "payto"))
+    cut_offs = {"card": None, "becs": time(12), "payto": None}  # noqa: RUF012
     pays_to = ("bank_account", "token")
     key_lifetime = timedelta.max
     fence = "A cancelled key is refused for ever, even if its request has yet to arrive."
@@ -125,6 +135,13 @@ class SandboxAdapter(Charging, Contesting, PayingOut, Reporting):
             return await self._ask(action, self._http.get(path))
         body = {"evidence": response.evidence}
         return await self._ask(action, self._http.post(f"{path}/{action}", json=body))
+
+    async def begin_setup(self, order: SetupOrder) -> Setup:
+        body, headers = {"return_url": order.return_url}, {"Idempotency-Key": order.id}
+        return await _read_setup(self._http.post("/v1/setups", json=body, headers=headers))
+
+    async def read_setup(self, reference: str) -> Setup:
+        return await _read_setup(self._http.get(f"/v1/setups/{quote(reference, safe='')}"))
 
     async def _ask(self, action: str, request: Any) -> Observation:
         try:
@@ -201,7 +218,7 @@ class SandboxAdapter(Charging, Contesting, PayingOut, Reporting):
         return seen
 
     def _observation(self, payment: _Payment, body: bytes) -> Observation:
-        known = payment.status in _STATUSES
+        known = payment.status in _STATUSES or payment.kind == "mandate"
         return Observation(
             kind=payment.kind,
             payment_id=payment.payment_id,
@@ -226,6 +243,20 @@ class SandboxAdapter(Charging, Contesting, PayingOut, Reporting):
             if payment.dispute
             else None,
         )
+
+
+async def _read_setup(request: Any) -> Setup:
+    try:
+        async with request as response:
+            body = await response.read()
+        if response.status == 200:
+            return Setup(**msgspec.json.decode(body, type=dict[str, Any]))
+        cause = f"status {response.status}"
+        if response.status in (400, 404):
+            raise Refusal("INVALID_ARGUMENT", "SETUP_REFUSED", f"The provider gave {cause}.")
+    except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+        cause = type(error).__name__
+    raise Refusal("UNAVAILABLE", "PROVIDER_UNAVAILABLE", f"The provider cannot be asked: {cause}.")
 
 
 def _digest(body: bytes) -> str:

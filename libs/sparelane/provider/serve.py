@@ -10,13 +10,14 @@ import sqlalchemy as sa
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of
 from sparelane.payments.v1 import payments_pb2 as pb
-from sparelane.provider import proof
+from sparelane.provider import proof, roll
 from sparelane.provider.desk import Owner
 from sparelane.provider.dispatch import Dispatcher
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import Action, P, unresolved
 from sparelane.provider.profiles import Providers
 from sparelane.provider.rate import RateLimit
+from sparelane.provider.roll import CountUsers
 from sparelane.provider.store import BREAKERS, CALLS, EVIDENCE, lane_of
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.database import Tx
@@ -27,13 +28,19 @@ from sparelane.runtime.tables import any_of, constant
 IN_FLIGHT_MAX: Final[Mapping[Action, int]] = {"prepare": 256, "send": 256, "look_up": 64}
 
 
-def serve_payments(service: Service, owner: Owner[P], providers: Providers) -> None:
+def serve_payments(
+    service: Service, owner: Owner[P], providers: Providers, count_users: CountUsers | None = None
+) -> None:
+    take_roll = partial(roll.take, service.name, owner.table, providers, count_users)
+    service.on_start.append(partial(service.database.transact, take_roll))
+    replicas = service.session.count_replicas
     for adapter in providers.by_name.values():
-        shared = RateLimit(adapter.calls_per_second)
+        new_limit = partial(RateLimit, adapter.calls_per_second, replicas)
+        shared = new_limit()
         for action, capacity in IN_FLIGHT_MAX.items():
             if action == "prepare" and not adapter.prepares:
                 continue
-            rate = RateLimit(adapter.calls_per_second) if adapter.limits_each_endpoint else shared
+            rate = new_limit() if adapter.limits_each_endpoint else shared
             dispatcher = Dispatcher(service, owner, adapter, rate, action, capacity)
             service.loops[dispatcher.lane] = dispatcher.run
             service.next_due[dispatcher.lane] = dispatcher.next_at

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Final, Literal
 
+from sparelane.core.v1.core_pb2 import Event
 from sparelane.provider.breaker import Breaker
 from sparelane.provider.chain import Evidence
-from sparelane.provider.payment import Action, P
+from sparelane.provider.payment import Action, P, SettlesTo
 from sparelane.rows import Row
+from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Condition, Table, any_of, constant
 
 
@@ -64,11 +66,35 @@ class Stray(Row):
     observation: bytes
 
 
+class KnownProfile(Row):
+    name: str
+    provider: str
+    is_live: bool
+    settles_to: SettlesTo
+    is_missing: bool = False
+
+    @property
+    def kind(self) -> str:
+        return f"a {'live' if self.is_live else 'test'} account at {self.provider}"
+
+
+PROFILES: Final = Table("profiles", KnownProfile, key=["name"])
 CALLS: Final = Table("calls", Call, serial=True)
 EVIDENCE: Final = Table("evidence", Evidence, key=["payment_id", "id"])
 CORRECTIONS: Final = Table("corrections", Correction)
 STRAYS: Final = Table("strays", Stray)
 BREAKERS: Final = Table("breakers", Breaker, key=["provider"])
+
+
+def tell_missing(tx: Tx, service: str, profile: str, needs: str) -> None:
+    """Opens the case about a profile that has been removed or, with no `needs`, resolves it."""
+    about_id = f"{profile}/{service}"
+    about = Event(subject_id=about_id)
+    if needs:
+        detail = f"Put {profile} back in SPARELANE_PROVIDERS: its calls wait until then. {needs}"
+        tx.raise_case("PROVIDER_MISSING", about_id, about, detail, 0)
+    else:
+        tx.clear_case("PROVIDER_MISSING", about_id, about)
 
 
 def has_reference(payments: Table[P], references: Iterable[str]) -> Condition:

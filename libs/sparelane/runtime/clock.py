@@ -4,13 +4,15 @@ from datetime import UTC, datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from sparelane.runtime.settings import Misconfigured
+
 
 class Clock:
     # Whether time waits to be set, so that no timer falls due by itself.
     standing = False
 
     async def start(self, db: AsyncConnection) -> None:
-        pass
+        await _keep_to_one_kind(db, sandbox=False)
 
     async def read(self, db: AsyncConnection) -> datetime:
         return self.real_time()
@@ -26,6 +28,7 @@ class SandboxClock(Clock):
         self._first_at = first_at
 
     async def start(self, db: AsyncConnection) -> None:
+        await _keep_to_one_kind(db, sandbox=True)
         await db.exec_driver_sql(
             "INSERT INTO sandbox_clock VALUES (coalesce($1, now()), now(), $1 IS NOT NULL)"
             " ON CONFLICT DO NOTHING",
@@ -42,4 +45,17 @@ class SandboxClock(Clock):
             "UPDATE sandbox_clock SET shown_at = $1, set_at = clock_timestamp()"
             " WHERE $1 > (SELECT now_at FROM sandbox_time)",
             (to,),
+        )
+
+
+async def _keep_to_one_kind(db: AsyncConnection, *, sandbox: bool) -> None:
+    """Made-up mandates must never be charged for real, nor real money be kept on made-up time."""
+    await db.exec_driver_sql(
+        "INSERT INTO deployment VALUES ($1) ON CONFLICT DO NOTHING", (sandbox,)
+    )
+    if (await db.exec_driver_sql("SELECT sandbox FROM deployment")).scalar_one() != sandbox:
+        kept, wanted = ("real", "unset") if sandbox else ("sandbox", "true")
+        raise Misconfigured(
+            f"This database has kept {kept} time, so SPARELANE_SANDBOX must stay {wanted}."
+            " Use a new database for a deployment of the other kind."
         )

@@ -7,7 +7,13 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from sparelane.attempts.v1 import attempts_pb2, debit_files_pb2, disputes_pb2, mandates_pb2
+from sparelane.attempts.v1 import (
+    attempts_pb2,
+    debit_files_pb2,
+    disputes_pb2,
+    mandates_pb2,
+    setups_pb2,
+)
 from sparelane.bills.v1 import bills_pb2, customers_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2, keys_pb2
@@ -26,6 +32,7 @@ _FILES: Final = (
     customers_pb2,
     bills_pb2,
     mandates_pb2,
+    setups_pb2,
     attempts_pb2,
     disputes_pb2,
     debit_files_pb2,

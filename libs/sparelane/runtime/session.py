@@ -17,6 +17,12 @@ _LEADER_LOCK: Final = 1
 _HEARTBEAT_SECONDS: Final = 1
 # Without heartbeats PostgreSQL ends the session, so a frozen replica loses its locks.
 _SESSION: Final = {"idle_session_timeout": "15s"}
+# Each replica holds one lock whose number begins with that bit.
+_REPLICAS: Final = """
+SELECT count(*) FROM pg_locks
+WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND classid::bigint >> 30 = 1
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
 
 
 def is_abandoned(
@@ -34,6 +40,7 @@ class Session:
         self.replica = 2**62 | secrets.randbits(62)
         self.connected = asyncio.Event()
         self._url = database_url
+        self._replicas = 1
         self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
     @contextmanager
@@ -45,6 +52,10 @@ class Session:
             yield woken
         finally:
             self._listeners[name].remove(woken)
+
+    def count_replicas(self) -> int:
+        """Those of this service that were alive at the last heartbeat."""
+        return self._replicas
 
     def wake(self, *names: str) -> None:
         for name in names:
@@ -62,6 +73,7 @@ class Session:
                 if await connection.fetchval("SELECT pg_try_advisory_lock($1)", _LEADER_LOCK):
                     leading.set()
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
+                self._replicas = await connection.fetchval(_REPLICAS)
 
         async def lead_in_turn() -> None:
             await leading.wait()
@@ -69,6 +81,7 @@ class Session:
 
         try:
             await connection.execute("SELECT pg_advisory_lock($1)", self.replica)
+            self._replicas = await connection.fetchval(_REPLICAS)
             await connection.add_listener(WAKE_CHANNEL, self._notified)
             # Wake-ups that came while there was no connection are lost.
             self.wake(*self._listeners)

@@ -8,6 +8,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 Key = Annotated[SecretStr, Field(min_length=32)]
 
 
+class Misconfigured(Exception):
+    """Stops a service as it starts. The message is for the operator, and shows no secret."""
+
+
 class Environment(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SPARELANE_", hide_input_in_errors=True)
 

@@ -77,5 +77,10 @@ def choose_providers(data: Path, provider: str) -> list[str]:
     return names
 
 
-def make_profiles(providers: Iterable[str], sandbox_url: str) -> Profiles:
-    return {name: PROFILES[name](sandbox_url) for name in providers} | {"bank": BANK_PROFILE}
+def make_profiles(providers: Iterable[str], sandbox_url: str, options: Profiles) -> Profiles:
+    """`options` are laid over the profile of their name, or else make a further sandbox one."""
+    usual = {name: PROFILES[name](sandbox_url) for name in providers} | {"bank": BANK_PROFILE}
+    return usual | {
+        name: (usual.get(name) or sandbox_profile(sandbox_url)) | given
+        for name, given in options.items()
+    }

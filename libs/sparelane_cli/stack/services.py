@@ -16,7 +16,7 @@ from sparelane_cli.stack.keys import Keys
 from sparelane_cli.stack.names import HTTP_SERVICES, SERVICES
 from sparelane_cli.stack.ports import HOST, reserve_port
 from sparelane_cli.stack.processes import Program, Supervisor, run_all
-from sparelane_cli.stack.profiles import make_profiles
+from sparelane_cli.stack.profiles import Profiles, make_profiles
 
 
 class Services:
@@ -31,6 +31,7 @@ class Services:
         replicas: int,
         providers: Sequence[str] = ("sandbox",),
         settings: Mapping[str, str] | None = None,
+        profiles: Profiles | None = None,
     ) -> None:
         def addresses(count: int) -> list[str]:
             return [f"{HOST}:{reserve_port(exits)}" for _ in range(count)]
@@ -58,7 +59,9 @@ class Services:
             # As the sandbox derives them for Stripe's wire.
             "SPARELANE_STRIPE_KEY": f"sk_test_{keys.provider}",
             "SPARELANE_STRIPE_CONNECT_SECRET": f"{keys.webhook}_connect",
-            "SPARELANE_PROVIDERS": json.dumps(make_profiles(providers, self.url("sandbox"))),
+            "SPARELANE_PROVIDERS": json.dumps(
+                make_profiles(providers, self.url("sandbox"), profiles or {})
+            ),
             "SPARELANE_SMTP_URL": smtp_url,
             "SPARELANE_MAIL_FROM": "notices@sparelane.invalid",
             "SPARELANE_SANDBOX": "true",

@@ -17,7 +17,7 @@ from sparelane_cli.stack.keys import KEYS_FILE, load_keys
 from sparelane_cli.stack.mailbox import MAILDIR, start_mailbox
 from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.processes import Supervisor, run_all
-from sparelane_cli.stack.profiles import choose_providers
+from sparelane_cli.stack.profiles import Profiles, choose_providers
 from sparelane_cli.stack.ready import READY_FILE, Ready, write_ready
 from sparelane_cli.stack.servers import Servers, run_servers
 from sparelane_cli.stack.services import Services
@@ -44,6 +44,7 @@ class Stack:
         servers: Servers | None,
         provider: str,
         settings: dict[str, str] | None,
+        profiles: Profiles | None,
     ) -> None:
         exits.enter_context(hold_directory(self.data))
         self._withdraw()
@@ -63,6 +64,7 @@ class Stack:
             replicas=replicas,
             providers=providers,
             settings=settings,
+            profiles=profiles,
         )
         # Entered last, so the services drain while their servers are still there.
         supervisor = await exits.enter_async_context(Supervisor(self.data / "logs", self._note_up))
@@ -123,14 +125,16 @@ async def run_stack(
     servers: Servers | None = None,
     provider: str = "sandbox",
     settings: dict[str, str] | None = None,
+    profiles: Profiles | None = None,
 ) -> AsyncIterator[Stack]:
     """Runs a whole Sparelane with its data in `data`, and restarts any process that dies.
 
     With a `clock`, time stands still there until it is advanced. `servers` takes the place of the
     private PostgreSQL and NATS, and must serve no other stack. `provider` is the adapter that new
     payments go through. `settings` are for every service, named without their prefix.
+    `profiles` has further options, by profile.
     """
     stack = Stack(data, ready_file)
     async with AsyncExitStack() as exits:
-        await stack._start(exits, clock, replicas, servers, provider, settings)
+        await stack._start(exits, clock, replicas, servers, provider, settings, profiles)
         yield stack

@@ -96,6 +96,17 @@ def upgrade() -> None:
     CREATE INDEX ON webhooks (due_at);
     CREATE INDEX ON webhooks (subject_id);
 
+    CREATE TABLE own_setups (
+        id text PRIMARY KEY,
+        key text NOT NULL UNIQUE,
+        secret text NOT NULL UNIQUE,
+        return_url text NOT NULL,
+        expires_at timestamptz NOT NULL,
+        status text NOT NULL,
+        token text NOT NULL,
+        fingerprint text NOT NULL
+    );
+
     CREATE TABLE controls (
         document text NOT NULL,
         only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row)

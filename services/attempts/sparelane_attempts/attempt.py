@@ -45,6 +45,7 @@ class Attempt(Payment):
     period_ends_at: datetime | None
     # Declined, or live on a card that has been declined lately.
     counts_against_card: bool
+    fingerprint: str = ""
     # The issuer wants no charge on the card until then.
     advised_until: datetime | None = None
     accepted: bool = False
@@ -69,6 +70,10 @@ class Attempt(Payment):
     @property
     def saved_method(self) -> Method:
         return Method(rail=self.rail, token=self.destination, provider=self.provider)
+
+    @property
+    def card(self) -> str:
+        return self.fingerprint or self.destination
 
     @property
     def kept_cents(self) -> int:

@@ -94,7 +94,7 @@ async def _follow_advice(desk: Desk[Attempt]) -> None:
         if a.decline == "hard":
             blocked.append(
                 BlockedMethod(
-                    token=a.destination,
+                    token=a.destination if networks.may_be_saved_again(a) else a.card,
                     merchant_id=a.merchant_id,
                     rail=a.rail,
                     provider=a.provider,
@@ -113,7 +113,7 @@ async def _facts_for_retries(desk: Desk[Attempt]) -> dict[str, Facts]:
     for attempt in (desk.payments[each.id] for each in refused):
         if until := attempt.advised_until:
             advised = facts[attempt.mandate_id].cards.advised_until
-            advised[attempt.destination] = max(until, advised.get(attempt.destination, until))
+            advised[attempt.card] = max(until, advised.get(attempt.card, until))
     return facts
 
 

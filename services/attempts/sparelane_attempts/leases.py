@@ -59,7 +59,7 @@ class _Taker:
         self.records: list[DecisionRecord] = []
         self._desk = desk
         self._now = desk.tx.now
-        self._adapters = providers.by_name
+        self._providers = providers
         self._spent_cents = spent_cents
 
     def take(self, lease: Lease, facts: Facts, event: Event) -> None:
@@ -106,8 +106,8 @@ class _Taker:
         method = decision.method
         if method is None or facts.mandate.merchant_id != event.merchant_id:
             raise AssertionError(f"lease {lease.number} of {lease.bill_id} has no method to charge")
-        adapter = self._adapters[method.provider]
-        card_tries = facts.cards.tries.get(method.token) if method.rail == "card" else None
+        card = facts.mandate.card(method)
+        card_tries = facts.cards.tries.get(card) if method.rail == "card" else None
         if card_tries:
             card_tries.append(self._now)
         self._spent_cents[lease.mandate_id] += lease.amount_cents
@@ -120,7 +120,7 @@ class _Taker:
             payer_id=facts.mandate.customer_id,
             kind="charge",
             provider=method.provider,
-            settles_to=adapter.settles_to,
+            settles_to=self._providers.settles_to(method.provider),
             rail=method.rail,
             destination=method.token,
             amount_cents=lease.amount_cents,
@@ -138,12 +138,13 @@ class _Taker:
             owed_cents=lease.owed_cents,
             period_ends_at=_month(self._now, lease)[1] if capped else None,
             counts_against_card=bool(card_tries),
+            fingerprint=facts.mandate.saved_as(method).fingerprint,
             **grant._asdict(),
         )
         if attempt.id in self._desk.payments:
             raise AssertionError(f"lease {lease.number} of {lease.bill_id} has come twice")
         self._desk.put(attempt)
-        self._desk.send(attempt, adapter)
+        self._desk.send(attempt, self._providers.by_name.get(method.provider))
         self._desk.tx.emit("attempt.created", attempt_message(attempt), attempt)
 
 

@@ -1,20 +1,44 @@
 from functools import partial
 from typing import Any, Final
 
-from sparelane.attempts.v1 import attempts_pb2, disputes_pb2
+from sparelane.attempts.v1 import attempts_pb2, disputes_pb2, setups_pb2
 from sparelane.attempts.v1 import mandates_pb2 as pb
+from sparelane.payments.v1.payments_pb2 import ObserveMethodsRequest
 from sparelane.provider.aba.serve import serve_bank_files
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.resolve import serve_corrections
 from sparelane.provider.serve import serve_payments
+from sparelane.runtime import contracts
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.merchants import follow_gateway
 from sparelane.runtime.service import Service
-from sparelane_attempts import charges, disputes, leases, mandate_views, mandates, policies, views
+from sparelane_attempts import (
+    charges,
+    disputes,
+    leases,
+    mandate_views,
+    mandates,
+    method_news,
+    policies,
+    provider_views,
+    setup_checks,
+    setups,
+    store,
+    views,
+)
 from sparelane_attempts import mandate_rules as rules
 from sparelane_attempts.dispute_records import Records
-from sparelane_attempts.store import BLOCKED, DECISIONS, DISPUTES, MANDATES, POLICIES, VERSIONS
+from sparelane_attempts.store import (
+    BLOCKED,
+    DECISIONS,
+    DISPUTES,
+    MANDATES,
+    NEWS,
+    POLICIES,
+    SETUPS,
+    VERSIONS,
+)
 
 _VERBS: Final[list[tuple[Any, Any, Any]]] = [
     (pb.ActivateMandateRequest, pb.BatchActivateMandatesRequest, rules.activate),
@@ -26,7 +50,7 @@ _VERBS: Final[list[tuple[Any, Any, Any]]] = [
 
 def build(service: Service) -> None:
     providers, vault = connect_providers(service), Vault(service)
-    service.history += [DECISIONS, BLOCKED, VERSIONS, POLICIES]
+    service.history += [DECISIONS, BLOCKED, VERSIONS, POLICIES, NEWS]
     service.audits.append(partial(check_guards, ["consent_is_kept", "consent_is_fixed"]))
 
     service.write(
@@ -46,13 +70,13 @@ def build(service: Service) -> None:
     service.read(pb.GetMandateRequest, mandate_views.get_mandate)
     service.read(pb.ListMandatesRequest, mandate_views.list_mandates)
     service.read(pb.ListMandateVersionsRequest, mandate_views.list_versions)
-    service.read(pb.CheckMandatesRequest, mandate_views.check_mandates)
+    service.read(pb.CheckMandatesRequest, partial(mandate_views.check_mandates, providers))
     service.timer(MANDATES, "turn_at", mandates.turn_mandates)
 
     follow_gateway(service, policies.keep_versions)
     service.read(attempts_pb2.ListRetryPoliciesRequest, policies.list_policies)
 
-    serve_payments(service, charges.CHARGES, providers)
+    serve_payments(service, charges.CHARGES, providers, store.count_mandates)
     serve_bank_files(service, charges.CHARGES, providers, "debit")
     service.consume(
         "bills", {("lease.issued", "lease.recalled"): partial(leases.take_leases, providers)}
@@ -63,6 +87,27 @@ def build(service: Service) -> None:
     service.read_of_bill(attempts_pb2.ListAttemptsRequest, views.list_attempts)
     service.read_of_bill(attempts_pb2.ListDecisionsRequest, views.list_decisions)
     _serve_disputes(service, providers)
+    _serve_setups(service, providers)
+
+
+def _serve_setups(service: Service, providers: Providers) -> None:
+    checker = setup_checks.Checker(service, providers)
+    service.write(
+        setups_pb2.CreateSetupRequest,
+        partial(setups.create_setups, providers),
+        prepare=partial(mandates.find_customers, service.client),
+    )
+    create = contracts.find(setups_pb2.CreateSetupRequest)
+    service.handlers[create] = partial(checker.then_open, service.handlers[create])
+    service.write(setups_pb2.CancelSetupRequest, setups.cancel_setups)
+    service.answer(setups_pb2.GetSetupRequest, checker.get)
+    service.read(setups_pb2.ListSetupsRequest, setups.list_setups)
+    service.timer(SETUPS, "check_at", setup_checks.store_timed_checks, prepare=checker.ask_about)
+    service.read(ObserveMethodsRequest, method_news.observe_methods)
+    service.answer(
+        setups_pb2.ListProvidersRequest, partial(provider_views.list_providers, providers)
+    )
+    service.read(setups_pb2.GetBacklogsRequest, partial(provider_views.get_backlogs, providers))
 
 
 def _serve_disputes(service: Service, providers: Providers) -> None:

@@ -7,12 +7,15 @@ from zoneinfo import ZoneInfo
 
 from sparelane.calendar import DAY, at_hour
 from sparelane.provider.payment import method_digest
-from sparelane.rows import Row
+from sparelane.rows import Row, replace
 
 State = Literal["PENDING", "ACTIVE", "SUSPENDED", "REVOKED", "EXPIRED"]
 Trigger = Literal[
     "approve", "start", "suspend", "resume", "update", "plan_revocation", "revoke", "expire"
 ]
+Standing = Literal["active", "suspended", "cancelled"]
+
+METHODS_MAX: Final = 5
 
 
 class Move(NamedTuple):
@@ -45,6 +48,22 @@ class Method(Row):
     @property
     def digest(self) -> str:
         return method_digest(rail=self.rail, token=self.token)
+
+
+class Saved(Row):
+    """What a method's provider has said of it."""
+
+    method: Method
+    # The provider's id for its own mandate.
+    reference: str = ""
+    # The same for one card, under whichever token.
+    fingerprint: str = ""
+    standing: Standing = "active"
+
+    @property
+    def references(self) -> list[tuple[str, str]]:
+        """The names that the provider's news may give it, each with that provider."""
+        return [(self.method.provider, n) for n in (self.method.token, self.reference) if n]
 
 
 # A merchant's id and a method that it may never charge again.
@@ -89,6 +108,8 @@ class Mandate(Terms):
     request_digest: bytes = b""
     provider_reference: str = ""
     provider_customer_reference: str = ""
+    # Only for the methods of which anything has been said.
+    saved: tuple[Saved, ...] = ()
     currency: str
     traceparent: str
     created_at: datetime
@@ -111,7 +132,27 @@ class Mandate(Terms):
 
     def usable_methods(self, blocked: Blocked, *, backups: bool) -> list[Method]:
         methods = self.methods if backups else self.methods[:1]
-        return [method for method in methods if (self.merchant_id, method) not in blocked]
+        return [m for m in methods if (self.merchant_id, m) not in blocked and self.allows(m)]
+
+    def allows(self, method: Method) -> bool:
+        return not self.saved or self.saved_as(method).standing == "active"
+
+    def saved_as(self, method: Method) -> Saved:
+        return next((each for each in self.saved if each.method == method), Saved(method=method))
+
+    def knowing(self, saved: Saved) -> "Mandate":
+        others = (each for each in self.saved if each.method != saved.method)
+        return replace(self, saved=(*others, saved))
+
+    def card(self, method: Method) -> str:
+        """What the networks' counts, and blocks, know a card by."""
+        return (self.saved and self.saved_as(method).fingerprint) or method.token
+
+    @property
+    def references(self) -> list[tuple[str, str]]:
+        """Also of methods that have been dropped, as they may be added again."""
+        tokens = [(method.provider, method.token) for method in self.methods]
+        return tokens + [name for each in self.saved for name in each.references]
 
     def next_turn(self, state: State) -> tuple[datetime, Trigger] | None:
         """The first move out of `state` that time alone makes."""

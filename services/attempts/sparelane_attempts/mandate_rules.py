@@ -11,7 +11,7 @@ from sparelane.messages import instant, optional_instant
 from sparelane.money import CURRENCY
 from sparelane.refusal import Refusal
 from sparelane.rows import replace
-from sparelane_attempts.mandate import MOVES, OPEN, Mandate, Method, Trigger
+from sparelane_attempts.mandate import MOVES, OPEN, Mandate, Method, Saved, Trigger
 
 # For each of these, more is wider, and none is widest.
 _LIMITS: Final = (
@@ -47,16 +47,16 @@ def _move(mandate: Mandate, trigger: Trigger, *, now: datetime) -> list[Change]:
     return [Change(moved, event), *catch_up(moved, now=now)]
 
 
-def _wrong_state(mandate: Mandate) -> Refusal:
+def wrong_state(mandate: Mandate) -> Refusal:
     detail = f"The mandate is {mandate.state.lower()}."
     return Refusal("FAILED_PRECONDITION", f"MANDATE_{mandate.state}", detail)
 
 
-def _invalid(detail: str) -> Refusal:
+def invalid(detail: str) -> Refusal:
     return Refusal("INVALID_ARGUMENT", "INVALID_FIELD", detail)
 
 
-def _given_limits(request: Any) -> dict[str, Any]:
+def given_limits(request: Any) -> dict[str, Any]:
     return {
         field.name: instant(value) if field.message_type else value
         for field, value in request.ListFields()
@@ -81,7 +81,7 @@ def check_consent(consent: pb.Consent, *, latest_now: datetime) -> Refusal | Non
 
 def _check_dates(mandate: Mandate) -> Refusal | None:
     if mandate.starts_at and mandate.expires_at and mandate.expires_at <= mandate.starts_at:
-        return _invalid("expires_at: must be after starts_at")
+        return invalid("expires_at: must be after starts_at")
     return None
 
 
@@ -108,11 +108,17 @@ def create(
         starts_at=optional_instant(request, "starts_at"),
         revoked_at=now if request.revoked else None,
         **_methods(request.methods),
-        **_given_limits(request),
+        **given_limits(request),
     )
+    if reference := request.provider_reference:
+        # Only its own provider's news will match it. A card seldom has one.
+        for provider in dict.fromkeys(method.provider for method in mandate.methods):
+            theirs = (method for method in mandate.methods if method.provider == provider)
+            named = min(theirs, key=lambda method: method.rail == "card")
+            mandate = mandate.knowing(Saved(method=named, reference=reference))
     state = mandate.state_at(now)
     if request.suspended and state == "PENDING":
-        return _invalid("suspended: a mandate that has yet to start cannot be suspended")
+        return invalid("suspended: a mandate that has yet to start cannot be suspended")
     if request.suspended and state == "ACTIVE":
         state = "SUSPENDED"
     turn = mandate.next_turn(state)
@@ -121,7 +127,7 @@ def create(
 
 def activate(mandate: Mandate, request: pb.ActivateMandateRequest, now: datetime) -> Decided:
     if mandate.state not in ("PENDING", "ACTIVE"):
-        return _wrong_state(mandate)
+        return wrong_state(mandate)
     if not mandate.awaits_approval:
         return []
     approved = replace(mandate, awaits_approval=False)
@@ -138,7 +144,7 @@ def resume(mandate: Mandate, request: pb.ResumeMandateRequest, now: datetime) ->
 
 def _try(mandate: Mandate, trigger: Trigger, *, now: datetime) -> Decided:
     allowed = (mandate.state, trigger) in MOVES
-    return _move(mandate, trigger, now=now) if allowed else _wrong_state(mandate)
+    return _move(mandate, trigger, now=now) if allowed else wrong_state(mandate)
 
 
 def revoke(mandate: Mandate, request: pb.RevokeMandateRequest, now: datetime) -> Decided:
@@ -153,11 +159,14 @@ def revoke(mandate: Mandate, request: pb.RevokeMandateRequest, now: datetime) ->
 def update(mandate: Mandate, request: pb.UpdateMandateRequest, now: datetime) -> Decided:
     if request.version not in (0, mandate.version):
         return Refusal("ABORTED", "STALE_VERSION", f"The mandate is at version {mandate.version}.")
-    limits = _given_limits(request)
+    limits = given_limits(request)
     if both := sorted(limits.keys() & request.remove):
-        return _invalid(f"remove: {both[0]} is also given a value")
+        return invalid(f"remove: {both[0]} is also given a value")
     limits |= dict.fromkeys(request.remove)
-    changed = replace(mandate, **_methods(request.methods), **limits)
+    methods = _kept(mandate, request) if request.keep_methods else _methods(request.methods)
+    if isinstance(methods, Refusal):
+        return methods
+    changed = replace(mandate, **methods, **limits)
     if request.HasField("consent"):
         changed = replace(
             changed,
@@ -167,14 +176,27 @@ def update(mandate: Mandate, request: pb.UpdateMandateRequest, now: datetime) ->
     if changed == mandate:
         return []
     if mandate.state not in OPEN:
-        return _wrong_state(mandate)
+        return wrong_state(mandate)
     refusal = _check_dates(changed) or _check_authority(mandate, changed)
     return refusal or _move(replace(changed, version=mandate.version + 1), "update", now=now)
 
 
+def _kept(mandate: Mandate, request: pb.UpdateMandateRequest) -> dict[str, Any] | Refusal:
+    if request.methods:
+        return invalid("keep_methods: give either this or methods")
+    places = {method.digest: place for place, method in enumerate(mandate.methods)}
+    if not places.keys() >= set(request.keep_methods):
+        return invalid("keep_methods: each must be the digest of one of the mandate's methods")
+    kept = [places[digest] for digest in request.keep_methods]
+    return {
+        "methods": tuple(mandate.methods[place] for place in kept),
+        "last4s": tuple(mandate.last4s[place] for place in kept),
+    }
+
+
 def _check_authority(old: Mandate, new: Mandate) -> Refusal | None:
     if new.consent_accepted_at < old.consent_accepted_at:
-        return _invalid("consent.accepted_at: must not be before that of the present consent")
+        return invalid("consent.accepted_at: must not be before that of the present consent")
     same_time = new.consent_accepted_at == old.consent_accepted_at
     if same_time and new.consent_evidence == old.consent_evidence and (wider := _wider(old, new)):
         detail = f"consent: the payer must agree anew, as this widens {', '.join(wider)}."

@@ -7,6 +7,9 @@ from sparelane.attempts.v1 import mandates_pb2 as pb
 from sparelane.calendar import DAY
 from sparelane.ids import customer_id
 from sparelane.messages import to_message
+from sparelane.provider.adapter import Charging
+from sparelane.provider.profiles import Providers
+from sparelane.provider.rate import charges_per_second
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
 from sparelane.runtime.tables import Condition, any_of
@@ -18,7 +21,11 @@ from sparelane_attempts.store import MANDATES, VERSIONS
 def _methods(terms: Terms) -> list[pb.Mandate.Method]:
     return [
         pb.Mandate.Method(
-            rail=each.rail, masked=terms.masked(each), digest=each.digest, provider=each.provider
+            rail=each.rail,
+            masked=terms.masked(each),
+            digest=each.digest,
+            provider=each.provider,
+            state=terms.saved_as(each).standing.upper() if isinstance(terms, Mandate) else None,
         )
         for each in terms.methods
     ]
@@ -70,7 +77,9 @@ def _need(bill: pb.CheckMandatesRequest.Bill, *, now: datetime) -> Need:
     return Need(bill.amount_cents, bill.charge_cents or bill.amount_cents, until)
 
 
-async def check_mandates(tx: Tx, request: pb.CheckMandatesRequest) -> pb.CheckMandatesResponse:
+async def check_mandates(
+    providers: Providers, tx: Tx, request: pb.CheckMandatesRequest
+) -> pb.CheckMandatesResponse:
     customers = {bill.customer_id for bill in request.bills}
     mandates = await MANDATES.select(tx, any_of(MANDATES.c.customer_id, customers))
     blocked = await store.blocked_methods(tx, mandates)
@@ -91,6 +100,12 @@ async def check_mandates(tx: Tx, request: pb.CheckMandatesRequest) -> pb.CheckMa
             return pb.Cover(reason=found)
         method = found.usable_methods(blocked, backups=backups)[0]
         ends_at, ends_reason = found.end or (None, "")
+        cut_off, sending_seconds = None, 0.0
+        if isinstance(adapter := providers.by_name.get(method.provider), Charging):
+            cut_off, sending_seconds = (
+                adapter.cut_offs.get(method.rail),
+                1 / charges_per_second(adapter),
+            )
         return pb.Cover(
             mandate_id=found.id,
             rail=method.rail,
@@ -100,6 +115,9 @@ async def check_mandates(tx: Tx, request: pb.CheckMandatesRequest) -> pb.CheckMa
             ends_reason=ends_reason,
             days_before_due=found.days_before_due,
             days_after_due=found.days_after_due,
+            provider=method.provider,
+            cut_off_minutes=cut_off and cut_off.hour * 60 + cut_off.minute,
+            sending_seconds=sending_seconds,
         )
 
     return pb.CheckMandatesResponse(covers=map(cover, request.bills))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from typing import Any, Final
+from typing import Any
 
 from sparelane.attempts.v1 import mandates_pb2 as pb
 from sparelane.bills.v1.customers_pb2 import FindCustomersRequest, FindCustomersResponse
@@ -10,7 +10,6 @@ from sparelane.ids import customer_id, new_id
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers
 from sparelane.refusal import Refusal, not_found, unknown_customer
-from sparelane.rows import fields_of
 from sparelane.runtime import idempotency
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
@@ -19,19 +18,18 @@ from sparelane.runtime.tables import any_pair
 from sparelane.runtime.writes import Command
 from sparelane_attempts import mandate_rules as rules
 from sparelane_attempts.mandate import Mandate
+from sparelane_attempts.mandate_drafts import changing
 from sparelane_attempts.mandate_views import event_data, mandate_message
 from sparelane_attempts.methods import pin_methods, seal_methods
-from sparelane_attempts.store import MANDATES, VERSIONS, Version
+from sparelane_attempts.store import MANDATES
 
 Checked = Command[pb.CreateMandateRequest] | Refusal
 Result = pb.MandateResults.Result
 
-_VERSIONED: Final = [column.name for column in VERSIONS.c if column.name in MANDATES.c]
-
 
 async def find_customers(
-    client: Client, commands: list[Command[pb.CreateMandateRequest]]
-) -> list[Checked]:
+    client: Client, commands: list[Command[Any]]
+) -> list[Command[Any] | Refusal]:
     ids = [customer_id(c.request.merchant_id, c.request.customer_reference) for c in commands]
     request = FindCustomersRequest(ids=ids)
     known = set((await client.call(request, FindCustomersResponse, wait_for_ready=True)).ids)
@@ -45,11 +43,10 @@ async def create_mandates(
     providers: Providers, vault: Vault, tx: Tx, commands: list[Checked]
 ) -> list[Result | Refusal]:
     """A rival with the same `external_id` loses at the unique index, and is run again."""
-    requests = (each.request for each in commands if not isinstance(each, Refusal))
+    requests = [each.request for each in commands if not isinstance(each, Refusal)]
     names = {(each.external_id, each.merchant_id) for each in requests if each.external_id}
     theirs = any_pair(MANDATES.c.external_id, MANDATES.c.merchant_id, names)
     named = {(m.external_id, m.merchant_id): m for m in await MANDATES.select(tx, theirs)}
-    created: list[Mandate] = []
 
     def create(given: pb.CreateMandateRequest, traceparent: str) -> Result | Refusal:
         if isinstance(request := seal_methods(vault, given), Refusal):
@@ -68,18 +65,20 @@ async def create_mandates(
         )
         if isinstance(mandate, Refusal):
             return mandate
-        named[mandate.external_id, mandate.merchant_id] = mandate
-        created.append(mandate)
-        tx.emit("mandate.created", event_data(mandate), mandate)
+        drafts.apply([rules.Change(mandate, "mandate.created")])
+        named[mandate.external_id, mandate.merchant_id] = mandate = drafts.mandates[mandate.id]
         return Result(mandate=mandate_message(mandate), change="CREATED")
 
-    results = [
-        each if isinstance(each, Refusal) else create(each.request, each.traceparent)
-        for each in commands
-    ]
-    await MANDATES.insert(tx, created)
-    await _keep_versions(tx, created)
-    return results
+    references = [*_tokens(requests), *(each.provider_reference for each in requests)]
+    async with changing(tx, (), references) as drafts:
+        return [
+            each if isinstance(each, Refusal) else create(each.request, each.traceparent)
+            for each in commands
+        ]
+
+
+def _tokens(requests: Iterable[Any]) -> list[str]:
+    return [method.token for each in requests for method in getattr(each, "methods", ())]
 
 
 def _digest(request: pb.CreateMandateRequest) -> bytes:
@@ -115,31 +114,21 @@ async def change_mandates(
     rule: Callable[[Mandate, Any, datetime], rules.Decided], tx: Tx, commands: list[Command[Any]]
 ) -> list[pb.Mandate | Refusal]:
     """Each request sees its mandate as the time and the requests before it have left it."""
-    loaded = await MANDATES.by_id(tx, (command.request.id for command in commands), lock=True)
-    mandates, updated = dict(loaded), []
-
-    def apply(changes: list[rules.Change]) -> None:
-        for mandate, event in changes:
-            if mandate.version != mandates[mandate.id].version:
-                updated.append(mandate)
-            mandates[mandate.id] = mandate
-            tx.emit(event, event_data(mandate), mandate)
+    requests = [command.request for command in commands]
 
     def change(request: Any) -> pb.Mandate | Refusal:
-        mandate = mandates.get(request.id)
+        mandate = drafts.mandates.get(request.id)
         if not is_owned(mandate, request.merchant_id):
             return not_found("mandate", request.id)
-        apply(rules.catch_up(mandate, now=tx.now))
-        decided = _check_consent(tx, request) or rule(mandates[mandate.id], request, tx.now)
+        drafts.apply(rules.catch_up(mandate, now=tx.now))
+        decided = _check_consent(tx, request) or rule(drafts.mandates[mandate.id], request, tx.now)
         if isinstance(decided, Refusal):
             return decided
-        apply(decided)
-        return mandate_message(mandates[mandate.id])
+        drafts.apply(decided)
+        return mandate_message(drafts.mandates[mandate.id])
 
-    results = [change(command.request) for command in commands]
-    await MANDATES.save(tx, mandates, loaded=loaded)
-    await _keep_versions(tx, updated)
-    return results
+    async with changing(tx, (each.id for each in requests), _tokens(requests)) as drafts:
+        return list(map(change, requests))
 
 
 async def turn_mandates(tx: Tx, due: list[Mandate]) -> None:
@@ -147,11 +136,3 @@ async def turn_mandates(tx: Tx, due: list[Mandate]) -> None:
     for mandate, event in changes:
         tx.emit(event, event_data(mandate), mandate)
     await MANDATES.update(tx, {mandate.id: mandate for mandate, _ in changes}.values())
-
-
-async def _keep_versions(tx: Tx, mandates: Iterable[Mandate]) -> None:
-    def version(mandate: Mandate) -> Version:
-        fields: dict[str, Any] = fields_of(mandate) | {"created_at": tx.now}
-        return Version(mandate_id=mandate.id, **{name: fields[name] for name in _VERSIONED})
-
-    await VERSIONS.insert(tx, list(map(version, mandates)))

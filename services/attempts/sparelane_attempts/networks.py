@@ -65,6 +65,22 @@ BECS: Final[Mapping[str, Advice]] = {
     "9": _NEVER,  # The account takes no debits.
 }
 
+# The card's number is sound, and a renewed card has the same one.
+_STALE_DETAILS: Final = (
+    "expired_card",
+    "incorrect_cvc",
+    "invalid_cvc",
+    "invalid_token",
+    "new_account_information_available",
+)
+
+
+def may_be_saved_again(payment: Payment) -> bool:
+    """Whether a hard decline is about the saved details, and not about the card itself."""
+    if payment.network == "visa" and payment.network_code in _VISA_CATEGORY_1:
+        return False
+    return payment.code in _STALE_DETAILS or payment.advice_code in ("01", "confirm_card_data")
+
 
 def advise(payment: Payment) -> Advice | None:
     """None if the codes add nothing to the provider's own word, which is `payment.decline`."""

@@ -47,7 +47,7 @@ def policy_from(merchant_id: str, retries: Retries) -> Policy:
 
 
 class Cards(NamedTuple):
-    """What the networks count against each card, by token, across all bills."""
+    """What the networks count against each card, by `Mandate.card`, across all bills."""
 
     # Oldest first.
     tries: dict[str, list[datetime]]
@@ -97,6 +97,7 @@ OBJECTIONS: Final[Mapping[str, Objection]] = {
     "TOTAL_CHANGED": Objection("WITHDRAWN", timedelta(0)),
     "MANDATE_CHANGED": Objection("WITHDRAWN", timedelta(0)),
     "METHOD_BLOCKED": Objection("WITHDRAWN", timedelta(0)),
+    "METHOD_STOPPED": Objection("WITHDRAWN", timedelta(0)),
     "MONTH_ENDED": Objection("WITHDRAWN", timedelta(0)),
     "FILE_CANCELLED": Objection("WITHDRAWN", timedelta(0)),
 }
@@ -135,6 +136,8 @@ def object_to_send(
         return "MONTH_ENDED"
     if (attempt.merchant_id, attempt.saved_method) in facts.blocked:
         return "METHOD_BLOCKED"
+    if not facts.mandate.allows(attempt.saved_method):
+        return "METHOD_STOPPED"
     grant = attempt.grant
     if attempt.by_file and attempt.pay_now and attempt.status == "PENDING":
         grant = grant._replace(expires_at=grant.expires_at + PAY_NOW_FILE_WAIT)
@@ -173,7 +176,7 @@ def choose_method(
     options = []
     for method in usable:
         if own := _own_turn(grant, facts, method, in_round, now=now):
-            waits = [own, *_network_waits(facts.cards, method)]
+            waits = [own, *_network_waits(facts, method)]
             options.append((*max(waits, key=lambda wait: wait[0]), method))
     if not options:
         final = any(attempt.decline == "final" for attempt in in_round)
@@ -209,14 +212,15 @@ def _own_turn(
     return now, "PRIMARY_METHOD" if method == facts.mandate.methods[0] else "BACKUP_METHOD"
 
 
-def _network_waits(cards: Cards, method: Method) -> Iterator[tuple[datetime, str]]:
+def _network_waits(facts: Facts, method: Method) -> Iterator[tuple[datetime, str]]:
     if method.rail != "card":
         return
-    counted = cards.tries.get(method.token, ())
+    cards, card = facts.cards, facts.mandate.card(method)
+    counted = cards.tries.get(card, ())
     for period, most in networks.CARD_DECLINES_MAX.items():
         if len(counted) >= most:
             yield counted[-most] + period, "CARD_NETWORK_LIMIT"
-    if until := cards.advised_until.get(method.token):
+    if until := cards.advised_until.get(card):
         yield until, "CARD_NETWORK_ADVICE"
 
 

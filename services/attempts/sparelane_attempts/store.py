@@ -5,15 +5,19 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Final
 
+import sqlalchemy as sa
+
 from sparelane.provider.payment import REFUSED
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of, any_pair
 from sparelane_attempts.attempt import Attempt
 from sparelane_attempts.dispute import Dispute
-from sparelane_attempts.mandate import Mandate, Method, Terms
+from sparelane_attempts.mandate import OPEN, Mandate, Method, Terms
 from sparelane_attempts.networks import CARD_DECLINES_MAX
 from sparelane_attempts.policy import Cards, Policy
+from sparelane_attempts.setup import Setup
+from sparelane_attempts.standing import News
 
 
 class Version(Terms):
@@ -24,7 +28,16 @@ class Version(Terms):
     created_at: datetime
 
 
+class MethodName(Row):
+    """Leads from a provider's news to the mandates that it may be about."""
+
+    provider: str
+    reference: str
+    mandate_id: str
+
+
 class BlockedMethod(Row):
+    # Or a card's fingerprint.
     token: str
     merchant_id: str
     rail: str
@@ -48,6 +61,9 @@ class DecisionRecord(Row):
 
 MANDATES: Final = Table("mandates", Mandate)
 VERSIONS: Final = Table("mandate_versions", Version, key=["mandate_id", "version"])
+NAMES: Final = Table("method_names", MethodName, key=["provider", "reference", "mandate_id"])
+NEWS: Final = Table("method_news", News, serial=True)
+SETUPS: Final = Table("setups", Setup)
 POLICIES: Final = Table("policies", Policy, key=["merchant_id", "version"])
 ATTEMPTS: Final = Table("attempts", Attempt)
 DISPUTES: Final = Table("disputes", Dispute)
@@ -59,7 +75,8 @@ BLOCKED: Final = Table(
 _CARDS: Final = """
 SELECT token, times, advised_until FROM unnest($1::text[]) token, LATERAL (
     SELECT array_agg(created_at ORDER BY created_at) AS times, max(advised_until) AS advised_until
-    FROM attempts WHERE counts_against_card AND destination = token AND created_at > $2
+    FROM attempts WHERE counts_against_card AND created_at > $2
+        AND coalesce(nullif(fingerprint, ''), destination) = token
 ) counted WHERE times IS NOT NULL
 """
 # Nothing is sent after its lease has expired, which lets the index pass over earlier months.
@@ -78,17 +95,31 @@ async def share_mandates(tx: Tx, ids: Iterable[str]) -> dict[str, Mandate]:
     return {mandate.id: mandate for mandate in await MANDATES.fetch(tx, query)}
 
 
+async def count_mandates(tx: Tx, provider: str) -> int:
+    """Those that may yet be charged through the profile."""
+    named = sa.select(NAMES.c.mandate_id).where(NAMES.c.provider == provider)
+    has_method = MANDATES.c.methods.contains([[provider]])
+    where = (MANDATES.c.id.in_(named), any_of(MANDATES.c.state, OPEN), has_method)
+    return await tx.db.scalar(sa.select(sa.func.count()).where(*where)) or 0
+
+
 async def blocked_methods(tx: Tx, mandates: Iterable[Mandate]) -> set[tuple[str, Method]]:
-    wanted = {(method.token, each.merchant_id) for each in mandates for method in each.methods}
+    methods = [
+        (m, method, {method.token, m.card(method)}) for m in mandates for method in m.methods
+    ]
+    wanted = {(name, mandate.merchant_id) for mandate, _, names in methods for name in names}
     rows = await BLOCKED.select(tx, any_pair(BLOCKED.c.token, BLOCKED.c.merchant_id, wanted))
+    found = {(row.token, row.merchant_id, row.rail, row.provider) for row in rows}
     return {
-        (row.merchant_id, Method(rail=row.rail, token=row.token, provider=row.provider))
-        for row in rows
+        (mandate.merchant_id, method)
+        for mandate, method, names in methods
+        for name in names
+        if (name, mandate.merchant_id, method.rail, method.provider) in found
     }
 
 
 async def read_cards(tx: Tx, mandates: Iterable[Mandate]) -> Cards:
-    tokens = {m.token for mandate in mandates for m in mandate.methods if m.rail == "card"}
+    tokens = {mandate.card(m) for mandate in mandates for m in mandate.methods if m.rail == "card"}
     since = tx.now - max(CARD_DECLINES_MAX)
     rows = (await tx.db.exec_driver_sql(_CARDS, (list(tokens), since))).all()
     return Cards(

@@ -20,6 +20,7 @@ BECAUSE: Final[Mapping[str, str]] = {
     "CARD_NETWORK_ADVICE": "the card's issuer has asked for a pause after a decline",
     "NO_USABLE_METHOD": "no method of the mandate may be charged any more",
     "METHOD_BLOCKED": "the method was declined for good while this charge was queued",
+    "METHOD_STOPPED": "the provider suspended or cancelled the method while this charge was queued",
     "MANDATE_PENDING": "the mandate has not begun",
     "MANDATE_SUSPENDED": "the mandate is suspended",
     "MANDATE_EXPIRED": "the mandate has expired",

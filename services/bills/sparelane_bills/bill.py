@@ -66,6 +66,9 @@ class Bill(Terms):
     window_ends_at: datetime | None = None
     retry_at: datetime | None = None
     may_be_overdue: bool = False
+    # The profile of its first method, and by when that must have it to take it that day.
+    provider: str = ""
+    cut_off_at: datetime | None = None
     # What the payer has been told to expect of it.
     noticed_at: datetime | None = None
     noticed_cents: int = 0

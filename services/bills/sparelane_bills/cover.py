@@ -13,7 +13,7 @@ from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import CALENDAR_CHANGED, read_calendar, settings_of
 from sparelane.runtime.tables import any_of
-from sparelane_bills import decide, store
+from sparelane_bills import decide, outlook, store
 from sparelane_bills.bill import Bill, Terms
 from sparelane_bills.changes import changing
 from sparelane_bills.schedule import Timing
@@ -93,3 +93,4 @@ async def apply_covers(tx: Tx, checked: tuple[list[Bill], Covers]) -> None:
                 changes.bills[bill.id] = bill = replace(bill, check_at=None)
                 timing = merchants[bill.merchant_id].timing
                 changes.add(decide.decide_cover(bill, covers[question(bill)], timing, now=tx.now))
+    await outlook.note_planned(tx, (covers[question(bill)] for bill in bills))

@@ -37,6 +37,8 @@ def decide_cover(
         collect_at=plan.collect_at,
         window_ends_at=plan.window_ends_at,
         may_be_overdue=False,
+        provider=cover.provider,
+        cut_off_at=schedule.cut_off_on(plan.collect_at, cover),
     )
     if plan.needs_notice:
         planned = replace(

@@ -3,6 +3,7 @@
 from datetime import date
 from typing import Final, NamedTuple
 
+from sparelane.attempts.v1.mandates_pb2 import Cover
 from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.ids import customer_id, new_id
 from sparelane.money import CURRENCY
@@ -11,7 +12,7 @@ from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
 from sparelane.runtime.validation import invalid
 from sparelane.runtime.writes import Command
-from sparelane_bills import decide, requests, store
+from sparelane_bills import decide, outlook, requests, store
 from sparelane_bills.bill import Terms
 from sparelane_bills.changes import changing
 from sparelane_bills.cover import Covers, check_mandates, question, read_merchants
@@ -68,6 +69,7 @@ async def submit_bills(views: Views, tx: Tx, batch: list[Submission]) -> list[Re
     names = {(each.terms.external_id, each.terms.merchant_id) for each in batch}
     locked = await store.lock_by_external_id(tx, names)
     ids = {(bill.external_id, bill.merchant_id): bill.id for bill in locked}
+    planned: list[Cover] = []
 
     def submit(submission: Submission) -> Result | Refusal:
         request, traceparent, terms, covers = submission
@@ -99,7 +101,10 @@ async def submit_bills(views: Views, tx: Tx, batch: list[Submission]) -> list[Re
         # A bill that is not covered keeps its timer: a mandate may have come since the check.
         if made and bill.reason == CHECK_PENDING and (cover := covers.get(question(bill))):
             changes.add(decide.decide_cover(bill, cover, merchant.timing, now=tx.now))
+            planned.append(cover)
         return Result(bill=views.bill(changes.bills[bill.id]), change=change)
 
     async with changing(tx, locked) as changes:
-        return list(map(submit, batch))
+        results = list(map(submit, batch))
+    await outlook.note_planned(tx, planned)
+    return results

@@ -6,7 +6,7 @@ from sparelane.bills.v1 import customers_pb2
 from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
-from sparelane_bills import commands, cover, customers, external, intake, leases
+from sparelane_bills import commands, cover, customers, external, intake, leases, outlook
 from sparelane_bills.store import BILLS, HISTORY
 from sparelane_bills.views import Views, find_changes, list_changes
 
@@ -33,6 +33,9 @@ def build(service: Service) -> None:
     service.timer(BILLS, "check_at", cover.apply_covers, prepare=recheck)
     pace = leases.Pace(service.database, service.client)
     service.timer(BILLS, "lease_at", leases.issue_leases, pace=pace.wait)
+    service.on_start.append(partial(service.database.transact, outlook.start))
+    backlogs = partial(outlook.ask_for_backlogs, service.client)
+    service.timer(outlook.OUTLOOK, "check_at", outlook.look_ahead, prepare=backlogs)
     service.consume(
         "attempts",
         {

@@ -10,8 +10,10 @@ from sparelane.calendar import DAY, SYDNEY, Calendar, at_hour
 from sparelane.messages import optional_instant
 from sparelane_bills.bill import Bill
 
-# Sydney time. The earliest of the providers' cut-offs for a day's BECS debits is noon.
-BECS_LAST_HOUR: Final = 11
+# For a profile that declares none: noon in Sydney, the earliest of the providers'.
+_USUAL_CUT_OFF_MINUTES: Final = 12 * 60
+# A debit is planned at least this far ahead of its cut-off.
+_SENDING_TIME: Final = timedelta(hours=1)
 SHORT_NOTICE_WINDOW: Final = timedelta(days=3)
 
 
@@ -35,18 +37,19 @@ class Plan(NamedTuple):
 def plan(bill: Bill, cover: Cover, timing: Timing, *, now: datetime) -> Plan | str:
     """Or else why not: the cover's `ends_reason`, or a reason to wait for the merchant."""
     charge, zone = bill.next_charge, ZoneInfo(bill.time_zone)
-    usual_at, usual_end = _usual_times(charge.due_date, cover.rail, zone, timing)
+    cut_off = _cut_off(cover)
+    usual_at, usual_end = _usual_times(charge.due_date, cut_off, zone, timing)
     if now >= max(usual_end, bill.window_ends_at or usual_end) and not bill.may_be_overdue:
         return "OVERDUE"
     if cover.HasField("days_before_due"):
         opens = charge.due_date - cover.days_before_due * DAY
-        usual_at = max(usual_at, _at_collect_hour(opens, cover.rail, zone, timing))
+        usual_at = max(usual_at, _at_collect_hour(opens, cut_off, zone, timing))
 
     def after_notice(noticed_at: datetime, *, is_new: bool) -> Plan:
         allowed_at = noticed_at + timedelta(hours=timing.notice_hours)
         first_at, ends_at = max(usual_at, allowed_at), usual_end
-        if cover.rail == "becs":
-            first_at = _before_a_cut_off(first_at, zone, timing)
+        if cut_off is not None:
+            first_at = _before_a_cut_off(first_at, cut_off, zone, timing)
         if allowed_at > usual_at or first_at >= ends_at:
             ends_at = max(ends_at, first_at + SHORT_NOTICE_WINDOW)
         return Plan(max(first_at, bill.retry_at or now, now), ends_at, is_new)
@@ -76,29 +79,48 @@ def local_date(bill: Bill, instant: datetime) -> date:
     return instant.astimezone(ZoneInfo(bill.time_zone)).date()
 
 
+def _cut_off(cover: Cover) -> int | None:
+    """In minutes after midnight in Sydney. Only a BECS debit has one, and keeps to banking days."""
+    if cover.rail != "becs":
+        return None
+    return cover.cut_off_minutes if cover.HasField("cut_off_minutes") else _USUAL_CUT_OFF_MINUTES
+
+
+def cut_off_on(at: datetime, cover: Cover) -> datetime | None:
+    cut_off = _cut_off(cover)
+    return None if cut_off is None else _in_sydney(at.astimezone(SYDNEY).date(), cut_off)
+
+
 @lru_cache(4096)
-def _usual_times(due: date, rail: str, zone: ZoneInfo, timing: Timing) -> tuple[datetime, datetime]:
+def _in_sydney(day: date, minutes: int) -> datetime:
+    return at_hour(day, minutes // 60, SYDNEY) + timedelta(minutes=minutes % 60)
+
+
+@lru_cache(4096)
+def _usual_times(
+    due: date, cut_off: int | None, zone: ZoneInfo, timing: Timing
+) -> tuple[datetime, datetime]:
     """The charge, and the end of its window, for a bill that comes in good time."""
     day = due - timing.lead_days * DAY
-    if rail == "becs":
+    if cut_off is not None:
         # With no lead, the last banking day that is not after the due date.
         lead = timing.becs_lead_days
         day = timing.calendar.add_banking_days(due if lead else due + DAY, -(lead or 1))
     ends_at = at_hour(due + (timing.grace_days + 1) * DAY, 0, zone)
-    return _at_collect_hour(day, rail, zone, timing), ends_at
+    return _at_collect_hour(day, cut_off, zone, timing), ends_at
 
 
-def _at_collect_hour(day: date, rail: str, zone: ZoneInfo, timing: Timing) -> datetime:
+def _at_collect_hour(day: date, cut_off: int | None, zone: ZoneInfo, timing: Timing) -> datetime:
     local = at_hour(day, timing.collect_hour, zone)
-    if rail != "becs":
+    if cut_off is None:
         return local
     # Banking days are Sydney's, wherever the merchant is.
-    return max(min(local, at_hour(day, BECS_LAST_HOUR, SYDNEY)), at_hour(day, 0, SYDNEY))
+    return max(min(local, _in_sydney(day, cut_off) - _SENDING_TIME), _in_sydney(day, 0))
 
 
-def _before_a_cut_off(at: datetime, zone: ZoneInfo, timing: Timing) -> datetime:
+def _before_a_cut_off(at: datetime, cut_off: int, zone: ZoneInfo, timing: Timing) -> datetime:
     """A debit that misses its day's cut-off goes on the next banking day, as the payer is told."""
     day = at.astimezone(SYDNEY).date()
-    if timing.calendar.is_banking_day(day) and at <= at_hour(day, BECS_LAST_HOUR, SYDNEY):
+    if timing.calendar.is_banking_day(day) and at <= _in_sydney(day, cut_off) - _SENDING_TIME:
         return at
-    return _at_collect_hour(timing.calendar.add_banking_days(day, 1), "becs", zone, timing)
+    return _at_collect_hour(timing.calendar.add_banking_days(day, 1), cut_off, zone, timing)

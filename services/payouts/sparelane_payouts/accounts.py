@@ -172,3 +172,9 @@ async def list_accounts(
     accounts, cursor = await page(tx, ACCOUNTS, request)
     data = [to_message(pb.PayoutAccount, each) for each in accounts]
     return pb.ListPayoutAccountsResponse(data=data, next_cursor=cursor)
+
+
+async def count_accounts(tx: Tx, provider: str) -> int:
+    """Those that may yet be paid through the profile."""
+    c = ACCOUNTS.c
+    return len(await ACCOUNTS.select(tx, c.provider == provider, any_of(c.state, COMING + CURRENT)))

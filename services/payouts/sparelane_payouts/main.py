@@ -27,7 +27,7 @@ from sparelane_payouts.store import ACCOUNTS, DISBURSEMENTS, DUPLICATES, PAYEES
 
 def build(service: Service) -> None:
     providers = connect_providers(service)
-    serve_payments(service, sending.SENDING, providers)
+    serve_payments(service, sending.SENDING, providers, accounts.count_accounts)
     serve_bank_files(service, sending.SENDING, providers, "credit")
     serve_corrections(
         service,

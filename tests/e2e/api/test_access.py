@@ -15,7 +15,7 @@ from sparelane.runtime.contracts import RPCS, batch_field
 from sparelane_cli.stack.keys import load_keys
 
 # The same for every merchant.
-SHARED = {"ListBankingDays"}
+SHARED = {"ListProviders", "ListBankingDays"}
 MANDATE_VERBS = ("UpdateMandate", "ActivateMandate", "SuspendMandate", "ResumeMandate")
 DISPUTE_CALLS = ("GetDispute", "GetDisputeEvidence", "SubmitDisputeEvidence", "AcceptDispute")
 # These act on the caller's own merchant unless it names another, and may be refused for its state.
@@ -83,6 +83,12 @@ async def request_about(owner, rpc, **more):
         key_id = (await owner.post("/v1/keys", **terms))["id"]
         requests = {"CreateKey": terms, "ListKeys": {}, "ListAuditLog": {"about_id": key_id}}
         return more | requests.get(rpc.descriptor.name, {"id": key_id})
+    if rpc.descriptor.containing_service.name == "SetupService":
+        terms = {"customer_reference": await owner.customer(), "rail": "card"}
+        terms |= {"max_amount_cents": 1, "return_url": "https://biller.example/"}
+        setup_id = (await owner.post("/v1/setups", **terms))["id"]
+        requests = {"CreateSetup": terms, "ListSetups": {}}
+        return more | requests.get(rpc.descriptor.name, {"id": setup_id})
     if rpc.descriptor.name in MANDATE_VERBS:
         terms = {"pending": rpc.descriptor.name == "ActivateMandate"}
         mandate = await owner.mandate(await owner.customer(), "ok", **terms)

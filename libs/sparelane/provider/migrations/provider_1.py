@@ -122,6 +122,14 @@ def upgrade() -> None:
     );
     CREATE INDEX ON strays (reference);
 
+    CREATE TABLE profiles (
+        name text PRIMARY KEY,
+        provider text NOT NULL,
+        is_live boolean NOT NULL,
+        settles_to text NOT NULL,
+        is_missing boolean NOT NULL
+    );
+
     CREATE TABLE breakers (
         provider text PRIMARY KEY,
         strikes bigint NOT NULL,

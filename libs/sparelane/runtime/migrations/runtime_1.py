@@ -96,6 +96,13 @@ def upgrade() -> None:
         open boolean NOT NULL
     );
 
+    -- The first start decides it for good.
+    CREATE TABLE deployment (
+        sandbox boolean NOT NULL,
+        only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row)
+    );
+    CALL append_only('deployment');
+
     -- The clock showed shown_at at the real time set_at, and has run since unless it stands.
     CREATE TABLE sandbox_clock (
         shown_at timestamptz NOT NULL,

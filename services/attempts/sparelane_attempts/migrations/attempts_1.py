@@ -1,4 +1,4 @@
-"""Mandates, policies, attempts, disputes and decisions."""
+"""Mandates, set-ups, policies, attempts, disputes and decisions."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -35,6 +35,7 @@ def upgrade() -> None:
         request_digest bytea NOT NULL,
         provider_reference text NOT NULL,
         provider_customer_reference text NOT NULL,
+        saved jsonb NOT NULL,
         currency text NOT NULL,
         traceparent text NOT NULL,
         state text NOT NULL,
@@ -58,6 +59,54 @@ def upgrade() -> None:
         WHEN (NEW.version <= OLD.version AND (OLD.consent_accepted_at, OLD.consent_evidence)
             != (NEW.consent_accepted_at, NEW.consent_evidence))
         EXECUTE FUNCTION refuse_change();
+
+    CREATE TABLE method_names (
+        provider text NOT NULL,
+        reference text NOT NULL,
+        mandate_id text NOT NULL,
+        PRIMARY KEY (provider, reference, mandate_id)
+    );
+
+    CREATE TABLE method_news (
+        id bigint GENERATED ALWAYS AS IDENTITY,
+        provider text NOT NULL,
+        reference text NOT NULL,
+        event_id text NOT NULL,
+        digest text NOT NULL,
+        state text NOT NULL,
+        code text NOT NULL,
+        effective_at timestamptz NOT NULL,
+        observed_at timestamptz NOT NULL,
+        PRIMARY KEY (reference, id)
+    );
+    CALL append_only('method_news');
+
+    CREATE TABLE setups (
+        id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        customer_id text NOT NULL,
+        customer_reference text NOT NULL,
+        rail text NOT NULL,
+        provider text NOT NULL,
+        max_amount_cents bigint NOT NULL,
+        request bytea NOT NULL,
+        mandate_id text NOT NULL,
+        traceparent text NOT NULL,
+        created_at timestamptz NOT NULL,
+        expires_at timestamptz NOT NULL,
+        state text NOT NULL,
+        reason text NOT NULL,
+        reference text NOT NULL,
+        url text NOT NULL,
+        ended_at timestamptz,
+        checks bigint NOT NULL,
+        cues bigint NOT NULL,
+        check_at timestamptz CHECK ((check_at IS NULL) = (state != 'OPEN'))
+    );
+    CREATE INDEX ON setups (merchant_id, id);
+    CREATE INDEX ON setups (customer_id);
+    CREATE INDEX ON setups (reference);
+    CREATE INDEX ON setups (check_at) WHERE check_at IS NOT NULL;
 
     CREATE TABLE policies (
         merchant_id text NOT NULL,
@@ -90,6 +139,7 @@ def upgrade() -> None:
         owed_cents bigint NOT NULL,
         period_ends_at timestamptz,
         counts_against_card boolean NOT NULL,
+        fingerprint text NOT NULL,
         advised_until timestamptz,
         accepted boolean NOT NULL,
         ended_at timestamptz,
@@ -101,7 +151,8 @@ def upgrade() -> None:
     );
     CREATE UNIQUE INDEX one_live_attempt_per_bill ON attempts (subject_id)
         WHERE status IN ('CREATED', 'SUBMITTED', 'UNKNOWN', 'PENDING');
-    CREATE INDEX ON attempts (destination, created_at) WHERE counts_against_card;
+    CREATE INDEX ON attempts (coalesce(nullif(fingerprint, ''), destination), created_at)
+        WHERE counts_against_card;
     CREATE INDEX ON attempts (mandate_id, expires_at);
 
     CREATE TABLE disputes (

@@ -59,6 +59,8 @@ def upgrade() -> None:
         window_ends_at timestamptz,
         retry_at timestamptz,
         may_be_overdue boolean NOT NULL,
+        provider text NOT NULL,
+        cut_off_at timestamptz,
         noticed_at timestamptz,
         noticed_cents bigint NOT NULL,
         noticed_date date,
@@ -83,6 +85,12 @@ def upgrade() -> None:
     CREATE INDEX ON bills (merchant_id, lease_at) WHERE lease_at IS NOT NULL;
     CREATE INDEX ON bills (check_at) WHERE check_at IS NOT NULL;
     CREATE INDEX ON bills (merchant_id, check_at) WHERE check_at IS NOT NULL;
+
+    CREATE TABLE outlook (
+        id bigint PRIMARY KEY CHECK (id = 1),
+        shortfalls jsonb NOT NULL,
+        check_at timestamptz NOT NULL
+    );
 
     CREATE TABLE bill_history (
         bill_id text NOT NULL,

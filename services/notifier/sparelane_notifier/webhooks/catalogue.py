@@ -10,6 +10,7 @@ from sparelane.reconciler.v1.cases_pb2 import Case
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate
+from sparelane.attempts.v1.setups_pb2 import Setup
 from sparelane.bills.v1.bills_pb2 import Bill
 from sparelane.payouts.v1.accounts_pb2 import PayoutAccount
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
@@ -33,7 +34,8 @@ CATALOGUE: Final[Mapping[str, Source]] = {
     **_family("bills", Bill, "scheduled", "rescheduled", "uncovered", "overdue",
               "partially_collected", "collected", "failed", "cancelled", "reversed"),
     **_family("attempts", Mandate, "created", "activated", "suspended", "resumed", "revoked",
-              "expired"),
+              "expired", "method_suspended", "method_resumed", "method_cancelled"),
+    **_family("attempts", Setup, "completed", "failed", "expired", "cancelled"),
     **_family("attempts", Attempt, "declined"),
     **_family("attempts", Dispute, "opened", "deadline_near", "answer_refused",
               "evidence_submitted", "won", "lost", "accepted", "reinstated"),
