@@ -4,8 +4,7 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +15,7 @@ from sparelane_cli.bench.commands import bench
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
 from sparelane_cli.options import AsJson, Data
+from sparelane_cli.providers.commands import providers
 from sparelane_cli.stack.files import DEFAULT_DATA
 from sparelane_cli.stack.names import ServiceName
 from sparelane_cli.statements.commands import statements
@@ -30,6 +30,7 @@ app = typer.Typer(
 app.add_typer(import_commands)
 app.add_typer(bank_files, name="bank-files")
 app.add_typer(bench, name="bench")
+app.add_typer(providers, name="providers")
 app.add_typer(statements, name="statements")
 
 Service = Annotated[ServiceName, typer.Argument(help="The service.")]
@@ -77,8 +78,9 @@ def serve(name: Service) -> None:
     # Imports leave almost no garbage, and looking for it slows the start. `serve` turns this on.
     gc.disable()
     from sparelane.runtime.serve import serve
+    from sparelane_cli.settings import explaining_settings
 
-    with _explaining_settings():
+    with explaining_settings():
         serve(name)
 
 
@@ -178,32 +180,6 @@ def trace(
     from sparelane_cli.trace import print_trace, read_trace
 
     print_trace(run_interruptibly(read_trace(read_ready(data), reference)), as_json=as_json)
-
-
-@contextmanager
-def _explaining_settings() -> Iterator[None]:
-    """Names the variables at fault. Pydantic's own message would print their values."""
-    from pydantic import ValidationError
-    from pydantic_settings import SettingsError
-
-    from sparelane.runtime.settings import Misconfigured
-
-    try:
-        yield
-    except Misconfigured as error:
-        raise Failure(str(error)) from None
-    except SettingsError as error:
-        raise Failure(f"A SPARELANE_* variable cannot be read: {error}") from None
-    except ValidationError as error:
-        if not error.title.endswith("Settings"):
-            raise
-        lines = []
-        for problem in error.errors():
-            field = str(problem["loc"][0]).upper() if problem["loc"] else "*"
-            kind = problem["type"].replace("_", " ")
-            fault = "is not set" if kind == "missing" else f"is not valid ({kind})"
-            lines.append(f"SPARELANE_{field} {fault}.")
-        raise Failure("\n".join(lines)) from None
 
 
 def main() -> None:

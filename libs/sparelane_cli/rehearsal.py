@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from sparelane.calendar import DAY, SYDNEY, at_hour
 from sparelane_cli.audit import audit
@@ -110,12 +110,16 @@ class Rehearsal:
 
 
 @asynccontextmanager
-async def rehearse(start: date, settings: dict[str, str] | None = None) -> AsyncIterator[Rehearsal]:
+async def rehearse(
+    start: date, settings: dict[str, str] | None = None, **options: Any
+) -> AsyncIterator[Rehearsal]:
     """A private stack whose clock stands at `start`. Its data is deleted afterwards."""
     say("Starting PostgreSQL, NATS, the sandbox provider and the services")
     with tempfile.TemporaryDirectory(prefix="sparelane-") as data:
         async with (
-            run_stack(Path(data), clock=at_hour(start, HOUR, SYDNEY), settings=settings) as stack,
+            run_stack(
+                Path(data), clock=at_hour(start, HOUR, SYDNEY), settings=settings, **options
+            ) as stack,
             connect(stack.ready.gateway, stack.ready.operator_key) as operator,
         ):
             yield Rehearsal(stack, operator, start)

@@ -1,6 +1,7 @@
 """The adapter for the sandbox provider."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from datetime import datetime, time, timedelta
 from functools import cached_property
@@ -9,6 +10,7 @@ from urllib.parse import quote
 
 import aiohttp
 import msgspec
+from pydantic import Field, SecretStr, field_validator
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation
@@ -42,9 +44,16 @@ _DECLINES: Final = {
 
 
 class Options(Profile):
-    url: str
+    url: Annotated[str, Field(pattern=r"^https?://[^/\s]+/?$")]
     api_key: Secret
     webhook_secret: Secret
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _is_base64(cls, secret: SecretStr) -> SecretStr:
+        if not re.fullmatch(r"whsec_[A-Za-z0-9+/]{8,}=*", secret.get_secret_value()):
+            raise ValueError("it is whsec_ and then base64")
+        return secret
 
 
 _Cents = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]

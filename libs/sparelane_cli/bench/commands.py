@@ -90,3 +90,15 @@ def outage(payments: Size = 10_000, as_json: AsJson = False) -> None:
     from sparelane_cli.bench.outage import bench_outage, describe
 
     _report(bench_outage(payments), describe, as_json)
+
+
+@bench.command()
+def rate(
+    bills: Size = 2_000,
+    replicas: Annotated[int, typer.Option(min=1, help="That share the allowance.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Time a bill run under Stripe's limit of 25 calls a second for each endpoint."""
+    from sparelane_cli.bench.rate import bench_rate, describe
+
+    _report(bench_rate(bills, replicas), describe, as_json)

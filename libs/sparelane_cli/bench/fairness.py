@@ -15,7 +15,7 @@ from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Payer, Rehearsal, rehearse
 from sparelane_cli.rest import Api, Json
 
-_RUN_AT: Final = at_hour(DUE - 3 * DAY, 9, SYDNEY)
+RUN_AT: Final = at_hour(DUE - 3 * DAY, 9, SYDNEY)
 _SINGLES: Final = 100
 _PATIENCE_SECONDS: Final = 120
 _POLL_SECONDS: Final = 0.05
@@ -35,14 +35,14 @@ class FairnessResult(msgspec.Struct, kw_only=True):
 async def bench_fairness(bills: int) -> FairnessResult:
     async with rehearse(START) as rehearsal:
         say(f"Submitting {count(bills, 'bill')} for one merchant, and a few for another")
-        await _add_merchant(rehearsal, "Large", bills, DUE)
-        small = await _add_merchant(rehearsal, "Small", _SINGLES, DUE + 30 * DAY)
+        await add_merchant(rehearsal, "Large", bills, DUE)
+        small = await add_merchant(rehearsal, "Small", _SINGLES, DUE + 30 * DAY)
         singles = [bill async for bill in small.rows("/v1/bills")]
-        await rehearsal.advance_to(_RUN_AT - timedelta(seconds=1))
+        await rehearsal.advance_to(RUN_AT - timedelta(seconds=1))
 
         say("Paying single bills while the run is charged")
         started, waits = time.perf_counter(), []
-        run = asyncio.create_task(rehearsal.advance_to(_RUN_AT))
+        run = asyncio.create_task(rehearsal.advance_to(RUN_AT))
         for single in singles:
             waits.append(await _pay(small, single))
             if (await asyncio.wait([run], timeout=_BETWEEN_SINGLES_SECONDS))[0]:
@@ -60,7 +60,7 @@ async def bench_fairness(bills: int) -> FairnessResult:
     )
 
 
-async def _add_merchant(rehearsal: Rehearsal, name: str, bills: int, due: date) -> Api:
+async def add_merchant(rehearsal: Rehearsal, name: str, bills: int, due: date) -> Api:
     payers = [Payer(f"Customer {n}", 1000, [("card", f"ok:{name}{n}")]) for n in range(bills)]
     return await rehearsal.add_billed_merchant(name, payers, due)
 

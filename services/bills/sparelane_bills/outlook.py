@@ -17,7 +17,6 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table
 from sparelane_bills.capacity import Run, Shortfall, find_shortfall
 
-CASE: Final = "RUN_TOO_LARGE"
 # Sydney time. It is when the reconciler wakes, so that the sandbox's clock gains no step.
 _DAILY_HOUR: Final = 6
 # A batch that takes this much of an allowance does not wait for the daily look.
@@ -81,9 +80,9 @@ async def look_ahead(tx: Tx, backlogs: Backlogs) -> None:
         begun = Run(tx.now, tx.now if is_planned else send_by, backlog.queued)
         if late := find_shortfall(name, [begun, *runs[name]], per_second=rate, now=tx.now):
             shortfalls.append(late)
-            tx.raise_case(CASE, name, Event(subject_id=name), _explain(late, rate), 0)
+            tx.raise_case("RUN_TOO_LARGE", name, Event(subject_id=name), _explain(late, rate), 0)
     for name in before.keys() - {each.provider for each in shortfalls}:
-        tx.clear_case(CASE, name, Event(subject_id=name))
+        tx.clear_case("RUN_TOO_LARGE", name, Event(subject_id=name))
     check_at = tx.now + _WHILE_LATE if shortfalls else next_hour(_DAILY_HOUR, after=tx.now)
     await OUTLOOK.update(tx, [Outlook(shortfalls=tuple(shortfalls), check_at=check_at)])
 

@@ -46,6 +46,12 @@ KINDS: Final[Mapping[str, Kind]] = {
     "REPORT_UNREAD": Kind(
         "operator", DAY, "A provider's report has been unreadable for a day.", "It is read.",
         cause="no_answer"),
+    "RUN_TOO_LARGE": Kind(
+        "operator", DAY, "A provider's rate limit would make planned charges late.",
+        "They fit, or the deadline has passed."),
+    "PROVIDER_MISSING": Kind(
+        "operator", HOUR, "A profile that is still needed has been removed.",
+        "It is back, or nothing needs it at the next start."),
     "SETTLEMENT_DELAYED": Kind(
         "operator", 3 * DAY, "A charge is overdue in the provider's report.", "It settles."),
     "MISMATCH": Kind(

@@ -14,6 +14,7 @@ class Links(Struct, frozen=True):
     refund: str | None = None
     mandate: str | None = None
     payout: str | None = None
+    billing_request: str | None = None
     mandate_request_mandate: str | None = None
     conflicting_resource_id: str | None = None
 

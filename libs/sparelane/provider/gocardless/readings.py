@@ -132,7 +132,9 @@ def read_transaction(payment: Payment, found: Transaction, events: Sequence[Even
 
 
 def read_event(event: Event, payload: bytes) -> Observation | None:
-    """None for what is no news of a payment or a mandate. Payouts are read as the report."""
+    """None for what is no news of a payment, mandate or set-up. Payouts are read as the report."""
+    if event.resource_type == "billing_requests" and event.action in ("fulfilled", "cancelled"):
+        return Observation(kind="setup", code=event.action, reference=event.links.billing_request)
     if event.resource_type not in _ACTIONS:
         return None
     kind, link, actions = _ACTIONS[event.resource_type]

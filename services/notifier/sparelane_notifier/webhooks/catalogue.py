@@ -5,7 +5,6 @@ from typing import Final, NamedTuple
 
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
-from sparelane.reconciler.v1.cases_pb2 import Case
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.attempts.v1.disputes_pb2 import Dispute
@@ -14,6 +13,7 @@ from sparelane.attempts.v1.setups_pb2 import Setup
 from sparelane.bills.v1.bills_pb2 import Bill
 from sparelane.payouts.v1.accounts_pb2 import PayoutAccount
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
+from sparelane.reconciler.v1.cases_pb2 import Case
 from sparelane.refusal import Refusal
 
 EVERYTHING: Final = "*"

@@ -1,0 +1,1 @@
+"""`sparelane providers`: tries a test account with no stack."""
