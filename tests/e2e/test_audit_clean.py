@@ -106,7 +106,8 @@ async def test_an_outage_over_a_late_success_and_a_report_is_clean(world, mercha
         assert await merchant.open_cases(bill) - {"SETTLEMENT_DELAYED"} == {"DOUBTED_OUTCOME"}
     await audit_through(world, 2, hours=[11])
 
-    assert await merchant.open_cases(bill) == {"LATE_SUCCESS"}
+    assert await merchant.open_cases(bill) == set()
+    assert len(await merchant.list("/v1/cases", kind="LATE_SUCCESS", state="RESOLVED")) == 1
 
 
 @pytest.mark.parametrize(("decision", "charges"), [("SUCCEEDED", 1), ("FAILED", 2)])
