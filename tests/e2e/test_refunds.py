@@ -85,7 +85,7 @@ async def test_a_refund_with_no_funds_waits_says_so_and_goes_ahead_of_the_next_p
 async def test_a_top_up_funds_a_refund_that_waits(world, merchant):
     refund = await merchant.refund(await collected(merchant, days=6), 10_000)
     await world.operator.post(
-        "/v1/top-ups", merchant_id=merchant.id, amount_cents=10_000, reference="1"
+        "/v1/top-ups", merchant_id=merchant.id, amount_cents=10_000, bank_reference="1"
     )
     await world.advance()
 

@@ -22,7 +22,12 @@ class Journal:
         self._tx = tx
 
     def move(
-        self, before: Collection, trigger: str, after: Collection, reason: str = ""
+        self,
+        before: Collection,
+        trigger: str,
+        after: Collection,
+        reason: str = "",
+        person: str = "",
     ) -> Collection:
         """`after` has the new facts, and the move gives it its state."""
         target, event = MOVES[before.state, trigger]
@@ -32,7 +37,9 @@ class Journal:
         legs = legs_between(position(before), position(after))
         name = f"{after.id}/{after.revision}"
         self.postings.append(
-            Posting(name, event, after.bill_id, after.merchant_id, after.currency, legs, reason)
+            Posting(
+                name, event, after.bill_id, after.merchant_id, after.currency, legs, reason, person
+            )
         )
         self.allocations += (
             Allocation(

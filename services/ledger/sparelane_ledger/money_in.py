@@ -129,9 +129,7 @@ async def keep_excess(
             detail = "Nothing is held that may be kept. Money that was taken twice is the payer's."
             return Refusal("FAILED_PRECONDITION", "NOTHING_TO_KEEP", detail)
         kept = replace(before, kept_cents=before.kept_cents + cents)
-        return to_message(
-            pb.Collection, journal.move(before, "keep", kept, f"{person}: {request.reason}")
-        )
+        return to_message(pb.Collection, journal.move(before, "keep", kept, request.reason, person))
 
     locked = await lock_collections(tx, (command.request.id for command in commands))
     async with journal_of(tx, locked) as journal:

@@ -45,6 +45,7 @@ def upgrade() -> None:
     CREATE INDEX ON collections (merchant_id, id);
     CREATE INDEX ON collections (bill_id);
     CREATE INDEX ON collections (due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX ON collections (merchant_id, due_at) WHERE due_at IS NOT NULL;
 
     CREATE TABLE terms (
         merchant_id text NOT NULL,

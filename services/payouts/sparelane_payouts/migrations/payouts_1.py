@@ -59,6 +59,7 @@ def upgrade() -> None:
             CHECK (submitted_at IS NULL OR (funded AND waits_for = ''))
     );
     CREATE INDEX ON disbursements (reserve_at) WHERE reserve_at IS NOT NULL;
+    CREATE INDEX ON disbursements (merchant_id, reserve_at) WHERE reserve_at IS NOT NULL;
     CREATE INDEX ON disbursements (merchant_id)
         WHERE status IN ('CREATED', 'SUBMITTED', 'UNKNOWN') OR (status = 'PENDING' AND by_file);
     CREATE UNIQUE INDEX one_scheduled_payout_a_day ON disbursements (merchant_id, banking_date)
