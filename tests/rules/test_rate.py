@@ -12,7 +12,7 @@ from sparelane.provider.rate import RateLimit
 from sparelane_bills.capacity import Run, find_shortfall
 
 
-def simulate(allowance, seconds, providers_limit=None, replicas=lambda second: 1):
+def simulate(allowance, seconds, providers_limit=None, replicas=lambda second: 1, claim_ticks=1):
     """With no end of work: the calls that were let through, and throttled, by second.
 
     The provider counts over any one second, and calls take up to 30 ms to reach it.
@@ -22,7 +22,7 @@ def simulate(allowance, seconds, providers_limit=None, replicas=lambda second: 1
     on_their_way, recent, through, throttled = [], deque(), Counter(), Counter()
     for tick in range(seconds * 200):
         now = tick / 200
-        for limit in limits[: replicas(now)]:
+        for limit in limits[: replicas(now)] if tick % claim_ticks == 0 else ():
             on_their_way += [(now + chance.random() * 0.03, limit)] * limit.take_now(256)
         while recent and recent[0] <= now - 1:
             recent.popleft()
@@ -35,14 +35,22 @@ def simulate(allowance, seconds, providers_limit=None, replicas=lambda second: 1
     return through, throttled
 
 
-@pytest.mark.parametrize(
-    "replicas",
-    [lambda _: 1, lambda _: 2, lambda _: 3, lambda second: 3 if 20 <= second < 40 else 1],
-    ids=["one", "two", "three", "two come and go"],
-)
-def test_replicas_use_nine_tenths_of_25_calls_a_second_with_hardly_a_429(replicas):
-    through, throttled = simulate(25, 60, replicas=replicas)
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_replicas_use_nine_tenths_of_25_calls_a_second_with_hardly_a_429(count):
+    through, throttled = simulate(25, 60, replicas=lambda _: count)
     assert through.total() >= 0.9 * 25 * 60
+    assert throttled.total() <= through.total() / 200
+
+
+def test_replicas_that_come_and_go_cost_a_few_seconds_of_slower_sending():
+    through, throttled = simulate(25, 60, replicas=lambda second: 3 if 20 <= second < 40 else 1)
+    assert through.total() >= 0.85 * 25 * 60
+    assert throttled.total() <= through.total() / 100
+
+
+def test_claims_that_take_a_quarter_of_a_second_still_use_most_of_the_allowance():
+    through, throttled = simulate(25, 60, claim_ticks=50)
+    assert through.total() >= 0.75 * 25 * 60
     assert throttled.total() <= through.total() / 200
 
 

@@ -1,15 +1,21 @@
 """Keeps calls under the provider's rate limit, which runs on real time."""
 
 import asyncio
+import math
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Final
 
 from sparelane.provider.adapter import Adapter
 from sparelane.runtime.faults import wait
 
-# Of the allowance. The rest may go in one burst, so that no second ever holds more than all of it.
+# Of the allowance. The rest is room for a burst, and for calls that bunch on their way.
 _STEADY: Final = 0.95
+# While calls are waiting, a claim may make up for this much time that was lost.
+_CATCH_UP_SECONDS: Final = 0.5
+# The provider's second, and a little for calls that take different times to reach it.
+_WINDOW_SECONDS: Final = 1.03
 # What a slow-down leaves of the rate.
 _SLOWED: Final = 0.75
 # What each answered call gives back after a slow-down. At full use the rate grows 25% a second.
@@ -36,6 +42,9 @@ class RateLimit:
         self._slowed_to = float("inf")
         self._clock = clock
         self._tokens = 1.0
+        self._is_idle = True
+        # When calls were allowed in the last second, and how many.
+        self._recent: deque[tuple[float, int]] = deque()
         self._filled_at = clock()
         self._turn = asyncio.Lock()
         self._given_back = asyncio.Event()
@@ -52,22 +61,31 @@ class RateLimit:
         """Waits its turn for leave to make one call, and takes up to `most`."""
         async with self._turn:
             while not (taken := self.take_now(most)):
-                await wait(self._given_back, (1 - self._tokens) / self.per_second)
+                await wait(self._given_back, max(1 - self._tokens, 0.25) / self.per_second)
             return taken
 
     def take_now(self, most: int) -> int:
         now = self._clock()
         earned = (now - self._filled_at) * self.per_second
         # A little over one call, so that waking late loses none of a small share.
-        burst = max(self.per_second * (1 / _STEADY - 1), 1.5)
+        seconds = 1 / _STEADY - 1 if self._is_idle else _CATCH_UP_SECONDS
+        burst = max(self.per_second * seconds, 1.5)
         self._tokens = min(self._tokens + earned, burst)
         self._filled_at = now
-        taken = min(most, int(self._tokens))
-        self._tokens -= taken
+        while self._recent and self._recent[0][0] <= now - _WINDOW_SECONDS:
+            self._recent.popleft()
+        room = math.ceil(self.per_second) - sum(count for _, count in self._recent)
+        if taken := max(min(most, int(self._tokens), room), 0):
+            self._recent.append((now, taken))
+            self._tokens, self._is_idle = self._tokens - taken, False
         return taken
 
     def give_back(self, unused: int) -> None:
         self._tokens += unused
+        if unused and self._recent:
+            self._is_idle = True
+            at, count = self._recent.pop()
+            self._recent.append((at, count - unused))
         self._given_back.set()
 
     def note_answer(self, *, throttled: bool) -> None:

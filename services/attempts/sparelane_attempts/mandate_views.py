@@ -116,7 +116,7 @@ async def check_mandates(
             days_before_due=found.days_before_due,
             days_after_due=found.days_after_due,
             provider=method.provider,
-            cut_off_minutes=cut_off and cut_off.hour * 60 + cut_off.minute,
+            cut_off_minutes=cut_off.hour * 60 + cut_off.minute if cut_off else None,
             sending_seconds=sending_seconds,
         )
 

@@ -54,7 +54,7 @@ class Standings:
         for method in mandate.methods:
             saved = mandate.saved_as(method)
             said = {news.state for key in saved.references if (news := self._latest.get(key))}
-            standing = next((each for each in reversed(STANDINGS) if each in said), "active")
+            standing = [STANDINGS[0], *(each for each in STANDINGS if each in said)][-1]
             if standing != saved.standing:
                 mandate = mandate.knowing(replace(saved, standing=standing))
         return mandate

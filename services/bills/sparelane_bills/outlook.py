@@ -68,8 +68,8 @@ async def look_ahead(tx: Tx, backlogs: Backlogs) -> None:
     (outlook,) = await OUTLOOK.lock(tx)
     before = {each.provider: each for each in outlook.shortfalls}
     runs = defaultdict(list)
-    for provider, *run in await tx.db.exec_driver_sql(_RUNS):
-        runs[provider].append(Run(*run))
+    for row in await tx.db.exec_driver_sql(_RUNS):
+        runs[row.provider].append(Run._make(row[1:]))
 
     shortfalls = []
     for backlog in backlogs.backlogs:
