@@ -3,6 +3,7 @@
 import asyncio
 from datetime import date
 
+from webhooks import deliver, event
 from world import pick, refusal
 
 from sparelane_cli.stack.names import SERVICES
@@ -48,6 +49,10 @@ async def test_fees_hold_days_and_a_rolling_reserve(world, merchant):
         [("collection", bill["id"], 341, 16), ("reserve", bill["id"], 0, 0)],
         [("reserve_release", bill["id"], 0, 0)],
     ]
+    period = {"from_date": world.day(-30), "to_date": world.day(0)}
+    statement = await merchant.get("/v1/merchant-statement", **period)
+    assert (statement["platform_fee_cents"], statement["gst_cents"]) == (155, 16)
+    assert sum(pick(statement["data"], "gst_cents")) == 16
     forbidden = await merchant.send(
         "POST", f"/v1/merchants/{merchant.id}/terms", json={"terms": {}}
     )
@@ -125,6 +130,36 @@ async def test_a_payout_above_the_threshold_waits_for_a_second_person(world):
     assert await merchant.paid_out() == [("pending", NET)]
     assert await merchant.told("payout.needs_approval") == ["payout.needs_approval"] * 2
     assert await merchant.list("/v1/cases", state="OPEN") == []
+
+
+async def test_a_large_posted_credit_needs_two_people_even_on_schedule(world, merchant):
+    credit = {"merchant_id": merchant.id, "amount_cents": 50_001, "bank_reference": "LARGE"}
+    await world.operator.post("/v1/top-ups", **credit)
+    await world.advance(days=4)
+    (payout,) = await merchant.list("/v1/payouts")
+    approve = f"/v1/payouts/{payout['id']}/approve"
+
+    assert (await merchant.post(approve))["reason"] == "NEEDS_APPROVAL"
+    assert refusal(await merchant.send("POST", approve)) == (403, "SECOND_PERSON_REQUIRED")
+    await (await merchant.colleague()).post(approve)
+    await world.advance()
+    assert await merchant.paid_out() == [("pending", 50_001)]
+
+
+async def test_no_payout_follows_one_whose_failure_is_in_doubt(world):
+    (merchant,) = await with_money(world, {"interval": "manual"})
+    async with world.controlled(payouts="fail"):
+        await merchant.post("/v1/payouts")
+        await world.advance(days=4)
+    (account,) = await merchant.list("/v1/payout-accounts")
+    await merchant.post(f"/v1/payout-accounts/{account['id']}/resume")
+    (entry,) = await world.books("payouts", merchant_id=merchant.id)
+    async with world.controlled(outage=True):
+        await deliver(world, event(entry, "succeeded", "payout"))
+        assert refusal(await merchant.send("POST", "/v1/payouts")) == (409, "PAYOUT_IN_DOUBT")
+    await world.advance(minutes=5)
+
+    assert (await merchant.post("/v1/payouts"))["state"] == "DRAFT"
 
 
 async def test_a_new_account_needs_a_second_person_cools_off_and_is_never_stored_plain(world):

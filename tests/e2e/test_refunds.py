@@ -187,6 +187,33 @@ async def test_money_taken_twice_is_refunded_by_itself(world, merchant):
     assert sum(cents for _, cents in await merchant.paid_out()) <= NET
 
 
+async def test_a_refund_of_money_taken_twice_that_comes_back_waits_for_the_merchant(
+    world, merchant
+):
+    async with world.controlled(refunds="return"):
+        bill = await merchant.bill("late_success", "ok", due_date=world.day(3))
+        await world.advance(days=10)
+
+    assert await merchant.refunded() == [("reversed", 10_000)]
+    assert await merchant.open_cases(bill) >= {"REFUND_FAILED", "EXCESS_HELD"}
+    for each in await merchant.collections(bill):
+        kept = await merchant.send(
+            "POST", f"/v1/collections/{each['id']}/keep", json={"reason": "."}
+        )
+        assert refusal(kept) == (409, "NOTHING_TO_KEEP")
+
+
+async def test_a_payout_overtakes_no_refund_that_was_asked_for_before_it(world, merchant):
+    await merchant.post("/v1/settings", payouts={"interval": "manual"})
+    bill = await collected(merchant, days=5)
+    await merchant.batch("refunds", [{"bill_id": bill["id"], "amount_cents": 10}] * 600)
+    await merchant.post("/v1/payouts")
+    await world.advance()
+
+    assert await merchant.refunded() == [("succeeded", 10)] * 600
+    assert await merchant.paid_out() == [("pending", NET - 6_000)]
+
+
 async def test_money_that_a_bill_no_longer_owes_is_held_until_the_merchant_decides(world, merchant):
     cancelled = await merchant.pay_now("timeout_no_webhook")
     lowered = await merchant.pay_now("ok")

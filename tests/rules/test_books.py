@@ -67,11 +67,16 @@ def test_half_a_cent_rounds_up(cents, basis_points, rounded):
     assert share(cents, basis_points) == rounded
 
 
-@pytest.mark.parametrize(("excess", "fee"), [(0, 130), (4_000, 90), (9_990, 10), (10_000, 0)])
-def test_the_fee_is_on_what_was_owed_and_never_more_than_that(excess, fee):
+@pytest.mark.parametrize(("twice", "fee"), [(0, 130), (4_000, 90), (9_990, 10), (10_000, 0)])
+def test_the_fee_leaves_out_money_taken_twice_and_is_never_more_than_the_rest(twice, fee):
     price = {"fixed_cents": 30, "basis_points": 100}
 
-    assert settled(replace(CONFIRMED, excess_cents=excess), card=price).platform_fee_cents == fee
+    assert (
+        settled(
+            replace(CONFIRMED, excess_cents=twice, duplicate_cents=twice), card=price
+        ).platform_fee_cents
+        == fee
+    )
     assert settled(becs=price).platform_fee_cents == 0
 
 
@@ -94,6 +99,13 @@ def test_a_refund_comes_from_wherever_the_money_is(collection, debits):
     refunding = replace(collection, refunding_cents=3_000)
 
     assert legs(collection, refunding) == debits | {"merchant_in_transit": -3_000}
+
+
+def test_lowering_a_bill_and_keeping_the_excess_avoids_no_fee_and_no_reserve():
+    terms = {"card": {"basis_points": 500}, "reserve_basis_points": 5_000}
+    lowered = eligible(replace(CONFIRMED, excess_cents=9_999), **terms)
+
+    assert position(replace(lowered, kept_cents=9_999)) == position(eligible(**terms))
 
 
 def test_lowering_a_bill_by_what_was_refunded_holds_nothing_more():

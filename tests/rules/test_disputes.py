@@ -58,6 +58,15 @@ def test_only_the_report_gives_the_money_of_a_won_dispute_back():
     assert fold([news("won", "statement")]).taken_cents == 0
 
 
+def test_the_reports_lines_say_how_much_is_out():
+    taken, won = news("opened", "statement"), news("won", "statement")
+    short = fold([taken, news("won", "statement", cents=4_000)])
+    again = fold([taken, won, taken])
+
+    assert (short.taken_cents, short.is_over) == (6_000, False)
+    assert (again.state, again.taken_cents) == ("OPENED", 10_000)
+
+
 @given(
     st.permutations(
         [

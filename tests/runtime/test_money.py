@@ -153,6 +153,8 @@ class Charge:
     free_on: object = None
     reserve: int = 0
     net_then: int = 0
+    # The least that the payer has been owed since the money was freed.
+    never_freed: int | None = None
 
 
 @dataclass
@@ -253,12 +255,11 @@ class Money(RuleBasedStateMachine):
         self._settle(pick([c for c in self.charges if not c.free_on], number))
 
     def _settle(self, charge):
-        owed = charge.cents - charge.excess
         charge.provider_fee = min(charge.cents // 100 + 20, charge.cents)
-        charge.platform_fee = min(self.fixed + rounded(owed, self.rate), owed)
+        charge.platform_fee = min(self.fixed + rounded(charge.cents, self.rate), charge.cents)
         charge.gst = rounded(charge.platform_fee, 1_000)
         charge.free_on = self.now + self.hold_days * DAY
-        charge.net_then = self.net(charge)
+        charge.net_then = self.net(charge) + self.held(charge)
         charge.reserve = rounded(max(charge.net_then, 0), self.reserve_rate)
         self.cash += charge.cents - charge.provider_fee
         self.tell("settled", charge, fee_cents=charge.provider_fee)
@@ -321,11 +322,14 @@ class Money(RuleBasedStateMachine):
         overdraft = max(sum(a.fee_cents for a in unpaid), 0) if own_unpaid else 0
 
         for refund, answer in zip(refunds, self.run(self.ledger.reserve(*claims)), strict=True):
-            before, expected = self.available(), refund.cents
+            before, was_held, expected = self.available(), self.held(charge), refund.cents
             self.out.append(refund)
             if self.left(charge) < 0:
                 expected = "NOT_REFUNDABLE"
-            elif self.available() < min(before, -overdraft):
+            elif self.available() < -overdraft and (
+                self.available() < before
+                or (was_held and self.is_free(charge) and self.refunds(charge) > charge.never_freed)
+            ):
                 expected = "NO_FUNDS"
             assert answer == expected
             if answer != refund.cents:
@@ -361,6 +365,9 @@ class Money(RuleBasedStateMachine):
     def the_books_are_the_models_and_every_payout_traces_to_eligible_money(self):
         accounts, allocations = self.run(self.ledger.read())
         free = list(filter(self.is_free, self.charges))
+        for c in free:
+            owed = max(c.excess - c.kept, 0)
+            c.never_freed = owed if c.never_freed is None else min(owed, c.never_freed)
         waiting = [c for c in self.charges if not self.is_free(c)]
         provider_fees = self.late_fees + sum(c.provider_fee for c in self.charges)
         expected = {
@@ -412,9 +419,35 @@ async def test_refunds_and_a_dispute_at_once_never_reserve_more_than_is_left(led
     def refund(number):
         return ledger.reserve({"id": f"ref_{number}", "attempt_id": charge, "amount_cents": 3_000})
 
-    await ledger.attempt("charged_back", charge, 10_000, disputed_cents=4_000)
-    answers = await asyncio.gather(*map(refund, range(6)))
-    assert Counter(answer for (answer,) in answers) == {3_000: 2, "NOT_REFUNDABLE": 4}
+    dispute = ledger.attempt("charged_back", charge, 10_000, disputed_cents=4_000)
+    answers = await asyncio.gather(refund(0), dispute, *map(refund, range(1, 6)))
+    reserved = answers.count([3_000])
+
+    # A third fits only if it was reserved before the dispute was known.
+    kinds = await ledger.transact(
+        lambda tx: ALLOCATIONS.select(tx, ALLOCATIONS.c.bill_id == charge)
+    )
+    before_dispute = [each.kind for each in kinds].index("reversal") - 1
+    assert (reserved, answers.count(["NOT_REFUNDABLE"])) == (max(before_dispute, 2), 6 - reserved)
+
+
+async def test_lowering_a_bill_that_was_paid_out_funds_no_refund(ledger):
+    charge = await ledger.collect(10_000)
+    await ledger.reserve({"id": "po_1"})
+    await ledger.attempt("excess_changed", charge, 10_000, excess_cents=9_999)
+    refund = {"id": "ref_1", "attempt_id": charge, "amount_cents": 9_999}
+
+    assert await ledger.reserve(refund) == ["NO_FUNDS"]
+    await ledger.collect(9_999)
+    assert await ledger.reserve(refund) == [9_999]
+
+
+async def test_money_that_was_held_all_along_is_refunded_whatever_the_merchant_owes(ledger):
+    charge = await ledger.collect(10_000, fee_cents=170, excess_cents=10_000)
+
+    assert await ledger.reserve({"id": "ref_1", "attempt_id": charge, "amount_cents": 10_000}) == [
+        10_000
+    ]
 
 
 async def test_a_refund_with_no_funds_goes_ahead_of_a_payout(ledger):

@@ -124,6 +124,8 @@ class Owner(NamedTuple, Generic[P]):
     objections: Callable[[Desk[P], Sequence[P]], Awaitable[Mapping[str, str]]]
     # Draws the consequences of the desk's moves.
     moved: Callable[[Desk[P]], Awaitable[None]]
+    # Money that goes out rests on all of a merchant's events, and a charge only on its bill's.
+    pays_out: bool = False
 
     @asynccontextmanager
     async def desk(self, tx: Tx, subject_ids: Iterable[str]) -> AsyncIterator[Desk[P]]:

@@ -115,7 +115,9 @@ class Dispatcher(Generic[P]):
             return [], sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
 
         if self._action == "send":
-            claimed = await self._submit(tx, await _without_frozen(tx, calls))
+            claimed = await self._submit(
+                tx, await _without_frozen(tx, calls, by_merchant=self._owner.pays_out)
+            )
         else:
             payments = await self._owner.table.by_id(tx, (call.payment_id for call in calls))
             needless = {
@@ -233,9 +235,9 @@ class Dispatcher(Generic[P]):
         return found[name]
 
 
-async def _without_frozen(tx: Tx, calls: Sequence[Call]) -> list[Call]:
+async def _without_frozen(tx: Tx, calls: Sequence[Call], *, by_merchant: bool) -> list[Call]:
     """Puts off the sends that a parked event, such as a recall, might forbid."""
     held = await frozen(tx)
-    later = [replace(c, due_at=tx.now + SET_ASIDE) for c in calls if c.subject_id in held]
-    await CALLS.update(tx, later)
-    return [call for call in calls if call.subject_id not in held]
+    later = {c.id for c in calls if (c.merchant_id if by_merchant else c.subject_id) in held}
+    await CALLS.update(tx, [replace(c, due_at=tx.now + SET_ASIDE) for c in calls if c.id in later])
+    return [call for call in calls if call.id not in later]

@@ -34,8 +34,9 @@ class Dispute(Row):
     state: State = "OPENED"
     reason: str = ""
     fee_cents: int = 0
-    # Its amount has come from the provider's report, which no webhook overrules.
-    reported: bool = False
+    # What the provider's report shows it to have taken, and given back.
+    withdrawn_cents: int = 0
+    reinstated_cents: int = 0
     evidence_due_at: datetime | None = None
     closed_at: datetime | None = None
     reinstated_at: datetime | None = None
@@ -54,7 +55,11 @@ class Dispute(Row):
     @property
     def taken_cents(self) -> int:
         """Winning frees nothing. Only the report shows that the money is back."""
-        return 0 if self.reinstated_at else self.amount_cents
+        return max((self.withdrawn_cents or self.amount_cents) - self.reinstated_cents, 0)
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in UNDECIDED and not (self.state == "WON" and self.taken_cents)
 
 
 class Move(NamedTuple):
@@ -69,6 +74,7 @@ MOVES: Final[Mapping[tuple[State, str], Move]] = {
     ("OPENED", "conceded"): Move("ACCEPTED", "dispute.accepted"),
     **{(state, "lost"): Move("LOST", "dispute.lost") for state in UNDECIDED},
     # A bank can change its mind.
+    ("WON", "taken_again"): Move("OPENED", "dispute.opened"),
     **{(s, "won"): Move("WON", "dispute.won") for s in (*UNDECIDED, "LOST", "ACCEPTED")},
 }
 
@@ -81,17 +87,22 @@ def hear(dispute: Dispute, seen: Observation, *, now: datetime) -> tuple[Dispute
         dispute = replace(dispute, evidence_due_at=due_at)
     if in_report:
         dispute = replace(dispute, fee_cents=dispute.fee_cents + seen.fee_cents)
-    if in_report and news.state == "opened" and not dispute.reported:
-        dispute = replace(dispute, amount_cents=news.amount_cents, reported=True)
+    said = news.state
+    if in_report and said == "opened" and news.amount_cents:
+        said = "taken_again" if dispute.withdrawn_cents and dispute.reinstated_at else said
+        withdrawn = dispute.withdrawn_cents + news.amount_cents
+        amount = dispute.amount_cents if dispute.withdrawn_cents else withdrawn
+        dispute = replace(dispute, amount_cents=amount, withdrawn_cents=withdrawn)
 
     events = []
     conceded = (dispute.state, dispute.sending, news.state) == ("OPENED", "accept", "lost")
-    if move := MOVES.get((dispute.state, "conceded" if conceded else news.state)):
+    if move := MOVES.get((dispute.state, "conceded" if conceded else said)):
         closed_at = None if move.target in UNDECIDED else now
         dispute = replace(dispute, state=move.target, closed_at=closed_at, sending="")
         events.append(move.event)
-    if in_report and news.state == "won" and not dispute.reinstated_at:
-        dispute = replace(dispute, reinstated_at=now)
+    if in_report and said == "won" and news.amount_cents:
+        back = dispute.reinstated_cents + news.amount_cents
+        dispute = replace(dispute, reinstated_at=now, reinstated_cents=back)
         events.append("dispute.reinstated")
     ask_at = (dispute.ask_at or now + LOOK_UP_WAIT) if dispute.state in UNDECIDED else None
     return replace(dispute, ask_at=ask_at, remind_at=next_reminder(dispute, now=now)), events

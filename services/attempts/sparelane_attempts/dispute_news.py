@@ -11,7 +11,7 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import any_of
 from sparelane_attempts import dispute as rules
 from sparelane_attempts.attempt import Attempt
-from sparelane_attempts.dispute import UNDECIDED, Dispute
+from sparelane_attempts.dispute import Dispute
 from sparelane_attempts.store import DISPUTES
 
 
@@ -65,12 +65,14 @@ def _open(tx: Tx, attempt: Attempt, news: DisputeNews) -> Dispute:
 
 
 def tell(tx: Tx, event: str, dispute: Dispute, warning: str = "") -> None:
-    """The merchant has a case for as long as the dispute is undecided."""
+    """The merchant has a case until the dispute is decided, and any money won is back."""
     tx.emit(event, to_message(pb.Dispute, dispute), dispute)
-    if dispute.state not in UNDECIDED:
+    if dispute.is_over:
         tx.clear_case("DISPUTE", dispute.id, dispute)
         return
     step = "The bank has yet to decide."
+    if dispute.state == "WON":
+        step = f"It is won, and the provider has yet to give back {dollars(dispute.taken_cents)}."
     if dispute.state == "OPENED" and dispute.evidence_due_at:
         step = f"Submit evidence or accept it by {dispute.evidence_due_at:%Y-%m-%d %H:%M} UTC."
     detail = f"The payer disputes {dollars(dispute.amount_cents)}. {warning}{step}"

@@ -48,7 +48,7 @@ def _owed(a: pb.MerchantStatement.Amounts) -> Cells:
 
 async def _statement(pages: AsyncIterator[pb.MerchantStatement]) -> Rows:
     def balance(day: str, kind: str, owed: pb.MerchantStatement.Amounts) -> Cells:
-        return day, kind, "", "", "", _dollars(owed.total_cents), *_owed(owed), ""
+        return day, kind, "", "", "", _dollars(owed.total_cents), *_owed(owed), "", "", ""
 
     opened = False
     async for page in pages:
@@ -57,7 +57,8 @@ async def _statement(pages: AsyncIterator[pb.MerchantStatement]) -> Rows:
         for line in page.data:
             what = line.date, line.kind, line.subject_id, line.external_id
             totals = _dollars(line.change.total_cents), _dollars(line.balance_cents)
-            rows.append((*what, *totals, *_owed(line.change), line.posting_id))
+            fees = _dollars(line.platform_fee_cents), _dollars(line.gst_cents)
+            rows.append((*what, *totals, *_owed(line.change), line.posting_id, *fees))
         if not page.next_cursor:
             rows.append(balance(page.to_date, "closing_balance", page.closing))
         yield rows
@@ -114,7 +115,7 @@ LAYOUTS: Final[Mapping[type[Message], Layout]] = {
     pb.GetMerchantStatementRequest: Layout(
         _statement,
         "date,kind,subject_id,external_id,amount,balance,"
-        "pending,available,reserve,in_transit,posting_id",
+        "pending,available,reserve,in_transit,posting_id,platform_fee,gst",
     ),
     pb.GetTrialBalanceRequest: Layout(_trial_balance, "account,debit,credit"),
     pb.ListEntriesRequest: Layout(

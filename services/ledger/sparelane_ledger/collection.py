@@ -29,6 +29,8 @@ class Collection(Row):
     excess_cents: int = 0
     duplicate_cents: int = 0
     kept_cents: int = 0
+    # The part that has been held all along, and so was never paid out.
+    withheld_cents: int = 0
     # By a return or by disputes.
     taken_back_cents: int = 0
     refunding_cents: int = 0
@@ -74,6 +76,10 @@ class Collection(Row):
         """A refund draws on the excess first, whether it was made before or after that arose."""
         unanswered = self.excess_cents - self.kept_cents - self.refunds_cents
         return max(min(unanswered, self.refundable_cents), 0)
+
+    @property
+    def keepable_cents(self) -> int:
+        return self.held_cents - max(self.duplicate_cents - self.refunds_cents, 0)
 
     @property
     def set_aside_cents(self) -> int:
@@ -134,6 +140,22 @@ MOVES: Final[Mapping[tuple[State, str], Move]] = {
     **{(s, "release"): Move(s, "collection.fee_charged") for s in _TAKEN_BACK},
     **{(s, why): Move(s, event) for s in (*KEPT, *_TAKEN_BACK) for why, event in _NEWS.items()},
 }
+
+
+def withheld_after(before: Collection, after: Collection) -> int:
+    unowed = max(after.excess_cents - after.kept_cents, 0)
+    return min(unowed, before.withheld_cents) if before.released else unowed
+
+
+def needs_funds(before: Collection, after: Collection) -> int | None:
+    """What a refund takes from the available balance. None if its own money covers it.
+
+    An excess that arose after release was taken from that balance, and may have overdrawn it.
+    """
+    drawn = -sum(share.gross_cents for share in shares_between(before, after))
+    backed = max(before.withheld_cents, before.duplicate_cents)
+    unbacked = after.held_cents < before.held_cents and after.refunds_cents > backed
+    return drawn if drawn or (unbacked and not before.is_direct) else None
 
 
 def win_trigger(after: Collection) -> str:

@@ -10,7 +10,7 @@ from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_ledger import books
 from sparelane_ledger.accounts import Posting, legs_between
-from sparelane_ledger.collection import MOVES, Collection, position, shares_between
+from sparelane_ledger.collection import MOVES, Collection, position, shares_between, withheld_after
 from sparelane_ledger.store import COLLECTIONS, Allocation
 
 
@@ -32,7 +32,10 @@ class Journal:
         """`after` has the new facts, and the move gives it its state."""
         target, event = MOVES[before.state, trigger]
         self.collections[after.id] = after = replace(
-            after, state=target, revision=before.revision + 1
+            after,
+            state=target,
+            revision=before.revision + 1,
+            withheld_cents=withheld_after(before, after),
         )
         legs = legs_between(position(before), position(after))
         name = f"{after.id}/{after.revision}"
@@ -65,11 +68,7 @@ class Journal:
             tx.emit("collection.taken_twice", message, after)
 
         if (held := after.held_cents) and held != before.held_cents:
-            step = (
-                "It is being refunded."
-                if after.duplicate_cents >= held
-                else "Refund it, or keep it."
-            )
+            step = "Refund it, or keep it." if after.keepable_cents else "It has to be refunded."
             detail = f"{dollars(held)} more was taken than the bill owes. {step}"
             tx.raise_case("EXCESS_HELD", about_id, after, detail, held)
         elif before.held_cents and not held:

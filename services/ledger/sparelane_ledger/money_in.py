@@ -65,9 +65,9 @@ def _news(
 ) -> tuple[str, Collection] | None:
     """The trigger, and the collection with the event's facts."""
     # An excess is told twice: with the move that caused it, and by itself.
-    told = replace(
-        before, excess_cents=attempt.excess_cents, duplicate_cents=attempt.duplicate_cents
-    )
+    # `attempts` stops counting a duplicate once it is refunded, but that refund may yet come back.
+    twice = min(max(attempt.duplicate_cents, before.duplicate_cents), attempt.excess_cents)
+    told = replace(before, excess_cents=attempt.excess_cents, duplicate_cents=twice)
     returned_cents = before.amount_cents if before.state == "REVERSED" else 0
     match event.type.removeprefix("attempt."):
         case "pending":
@@ -125,7 +125,7 @@ async def keep_excess(
         before = journal.collections.get(request.id)
         if not is_owned(before, request.merchant_id):
             return not_found("collection", request.id)
-        if (cents := before.held_cents - before.duplicate_cents) <= 0:
+        if (cents := before.keepable_cents) <= 0:
             detail = "Nothing is held that may be kept. Money that was taken twice is the payer's."
             return Refusal("FAILED_PRECONDITION", "NOTHING_TO_KEEP", detail)
         kept = replace(before, kept_cents=before.kept_cents + cents)

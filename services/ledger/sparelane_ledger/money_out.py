@@ -1,5 +1,6 @@
 """Reserves money for payouts and refunds, and books how each ends."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -14,7 +15,7 @@ from sparelane.runtime.consumer import Consumer, frozen
 from sparelane.runtime.database import Database, Tx
 from sparelane_ledger import store
 from sparelane_ledger.accounts import Posting, legs_between
-from sparelane_ledger.collection import shares_between
+from sparelane_ledger.collection import needs_funds
 from sparelane_ledger.journal import Journal, journal_of, lock_collections
 from sparelane_ledger.reservation import MOVES, Reservation, payout_position, with_refund
 from sparelane_ledger.store import RESERVATIONS, Allocation
@@ -104,7 +105,12 @@ async def _reserve_refunds(tx: Tx, claims: list[Claim]) -> dict[str, pb.Reservat
     async with _till(tx, claims, merchant_ids) as till:
         balances = await store.read_balances(tx, merchant_ids)
         available = {each: -balances[each]["merchant_available"] for each in merchant_ids}
-        leeway = await store.unpaid_fees(tx, till.journal.collections.values())
+        asked: Counter[str] = Counter()
+        for claim in claims:
+            asked[claim.merchant_id] += claim.amount_cents
+        short = {each for each in merchant_ids if asked[each] > available[each]}
+        collections = till.journal.collections.values()
+        leeway = await store.unpaid_fees(tx, [c for c in collections if c.merchant_id in short])
         for claim in (each for each in claims if each.id not in till.reservations):
             blank = _blank(claim)
             collection = till.journal.collections.get(blank.collection_id)
@@ -115,11 +121,12 @@ async def _reserve_refunds(tx: Tx, claims: list[Claim]) -> dict[str, pb.Reservat
             else:
                 wanted = replace(blank, amount_cents=claim.amount_cents)
                 _, after = with_refund(collection, wanted, replace(wanted, state="HELD"))
-                drawn = -sum(share.gross_cents for share in shares_between(collection, after))
-                if drawn and drawn > available[claim.merchant_id] + leeway.get(collection.id, 0):
+                drawn = needs_funds(collection, after)
+                funds = available[claim.merchant_id] + leeway.get(collection.id, 0)
+                if drawn is not None and drawn > funds:
                     put_off[claim.id] = "NO_FUNDS"
                 else:
-                    available[claim.merchant_id] -= drawn
+                    available[claim.merchant_id] -= drawn or 0
                     till.move(wanted, "payment.reserved")
     return _answers(till) | {
         key: pb.Reservation(id=key, reason=why) for key, why in put_off.items()
@@ -134,7 +141,7 @@ async def _reserve_payouts(
         balances = await store.read_balances(tx, merchant_ids)
         for claim in (each for each in claims if each.id not in till.reservations):
             own, blank = balances[claim.merchant_id], _blank(claim)
-            if claim.merchant_id in waiting:
+            if claim.merchant_id in waiting or claim.refund_waits:
                 till.reservations[claim.id] = replace(blank, reason="REFUND_WAITING")
             elif (cents := -own["merchant_available"]) < max(claim.minimum_cents, 1):
                 reason = "BELOW_MINIMUM" if cents > 0 else "NOTHING_AVAILABLE"
@@ -143,8 +150,14 @@ async def _reserve_payouts(
                 own["merchant_available"] = 0
                 funded.append(replace(blank, amount_cents=cents))
                 till.move(funded[-1], "payment.reserved")
-        if await store.allocate(tx, funded) != {each.id: each.amount_cents for each in funded}:
-            raise AssertionError("a merchant's allocations do not sum to its available balance")
+        carried = await store.allocate(tx, funded)
+        for each in funded:
+            net_cents, posted_cents = carried.get(each.id, (0, 0))
+            if net_cents != each.amount_cents:
+                raise AssertionError("a merchant's allocations do not sum to its available balance")
+            till.reservations[each.id] = replace(
+                till.reservations[each.id], posted_cents=posted_cents
+            )
     return _answers(till)
 
 

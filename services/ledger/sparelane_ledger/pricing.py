@@ -24,9 +24,9 @@ def overdue_at(confirmed_at: datetime) -> datetime:
 
 
 def settle(c: Collection, terms: Terms, *, fee_cents: int, available_at: datetime) -> Collection:
-    """The fee is on what the bill owed, and never more than that. Each step rounds by `share`."""
-    price, owed = getattr(terms, c.rail), c.amount_cents - c.excess_cents
-    platform_fee = min(price.fixed_cents + share(owed, price.basis_points), owed)
+    """Any excess but a duplicate may yet be kept, so it bears its fee and its reserve."""
+    price, taken = getattr(terms, c.rail), c.amount_cents - c.duplicate_cents
+    platform_fee = min(price.fixed_cents + share(taken, price.basis_points), taken)
     # Money that a provider pays to the merchant itself cannot be held, nor its fees absorbed.
     eligible_at = available_at + (0 if c.is_direct else terms.hold_days) * DAY
     c = replace(
@@ -39,10 +39,9 @@ def settle(c: Collection, terms: Terms, *, fee_cents: int, available_at: datetim
         eligible_at=eligible_at,
         due_at=eligible_at,
     )
-    if c.is_direct or not terms.reserve_basis_points or c.net_cents <= 0:
+    net = c.net_cents + max(c.keepable_cents, 0)
+    if c.is_direct or not terms.reserve_basis_points or net <= 0:
         return c
-    reserve = share(c.net_cents, terms.reserve_basis_points)
+    reserve = share(net, terms.reserve_basis_points)
     ends_at = eligible_at + terms.reserve_days * DAY
-    return replace(
-        c, reserve_max_cents=reserve, free_cents=c.net_cents - reserve, reserve_ends_at=ends_at
-    )
+    return replace(c, reserve_max_cents=reserve, free_cents=net - reserve, reserve_ends_at=ends_at)

@@ -20,6 +20,8 @@ class Reservation(Row):
     # 0 if it was refused, and then `reason` says why.
     amount_cents: int = 0
     reason: str = ""
+    # Of a payout: the credits in it that rest on a person's word.
+    posted_cents: int = 0
     currency: str
     state: State = "NEW"
 

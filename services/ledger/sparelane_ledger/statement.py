@@ -1,6 +1,7 @@
 """A merchant's statement: what it was owed, each posting that changed that, and what it is owed."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from datetime import date
 from itertools import groupby
@@ -24,6 +25,7 @@ from sparelane_ledger.roster import Roster
 Statement = pb.MerchantStatement
 
 _OWED: Final = ("merchant_pending", "merchant_available", "merchant_reserve", "merchant_in_transit")
+_CHARGED: Final = {"fee_revenue": "platform_fee_cents", "gst_payable": "gst_cents"}
 
 
 def period_of(request: Any) -> tuple[date, date]:
@@ -50,6 +52,10 @@ async def _read(tx: Tx, request: pb.GetMerchantStatementRequest) -> Statement:
         rows = await entries.balances_at(tx, merchant_id, _OWED, mark)
         return _amounts((account, cents) for _, account, cents in rows)
 
+    async def charged_at(mark: Mark) -> Counter[str]:
+        rows = await entries.balances_at(tx, merchant_id, list(_CHARGED), mark)
+        return Counter({account: -cents for _, account, cents in rows})
+
     merchant_id, limit = request.merchant_id, request.limit or DEFAULT_LIMIT
     zone = ZoneInfo((await settings_of(tx, [merchant_id]))[merchant_id].time_zone)
     if request.cursor:
@@ -58,6 +64,7 @@ async def _read(tx: Tx, request: pb.GetMerchantStatementRequest) -> Statement:
     else:
         opens, closes = await _bounds(tx, request, zone)
         after = opens
+    before, until = await charged_at(opens), await charged_at(closes)
     statement = Statement(
         merchant_id=merchant_id,
         from_date=request.from_date,
@@ -65,8 +72,10 @@ async def _read(tx: Tx, request: pb.GetMerchantStatementRequest) -> Statement:
         currency=CURRENCY,
         opening=await owed_at(opens),
         closing=await owed_at(closes),
+        platform_fee_cents=until["fee_revenue"] - before["fee_revenue"],
+        gst_cents=until["gst_payable"] - before["gst_payable"],
     )
-    rows = await entries.between(tx, merchant_id, _OWED, after, closes, limit + 1)
+    rows = await entries.between(tx, merchant_id, [*_OWED, *_CHARGED], after, closes, limit + 1)
     groups = [list(legs) for _, legs in groupby(rows, attrgetter("number"))]
     if len(groups) > limit:
         marks = opens, groups[limit - 1][0].mark, closes
@@ -79,7 +88,7 @@ async def _read(tx: Tx, request: pb.GetMerchantStatementRequest) -> Statement:
     balance_cents = (await owed_at(after)).total_cents
     for legs in groups:
         posting = postings[legs[0].posting_id]
-        change = _amounts((leg.account, leg.amount_cents) for leg in legs)
+        change = _amounts((leg.account, leg.amount_cents) for leg in legs if leg.account in _OWED)
         balance_cents += change.total_cents
         # No reason is shown: an operator's words may be about another merchant too.
         statement.data.add(
@@ -91,6 +100,7 @@ async def _read(tx: Tx, request: pb.GetMerchantStatementRequest) -> Statement:
             external_id=external_ids.get(posting.subject_id, ""),
             change=change,
             balance_cents=balance_cents,
+            **{_CHARGED[g.account]: -g.amount_cents for g in legs if g.account in _CHARGED},
         )
     return statement
 

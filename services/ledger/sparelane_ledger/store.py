@@ -79,21 +79,27 @@ async def unpaid_fees(tx: Tx, collections: Iterable[Collection]) -> dict[str, in
     return {row.collection_id: row.cents for row in rows}
 
 
-async def allocate(tx: Tx, reservations: Many[Reservation]) -> dict[str, int]:
-    """Gives each payout all its merchant's unpaid allocations, and says what they come to."""
+async def allocate(tx: Tx, reservations: Many[Reservation]) -> dict[str, tuple[int, int]]:
+    """Gives each payout all its merchant's unpaid allocations.
+
+    Says what they come to, and how much of that people have posted.
+    """
     rows = await tx.db.exec_driver_sql(
         """
         WITH taken AS (
             UPDATE allocations SET payout_id = payout.id
             FROM unnest($1::text[], $2::text[]) payout(id, merchant_id)
             WHERE allocations.merchant_id = payout.merchant_id AND payout_id = ''
-            RETURNING payout_id, gross_cents - fee_cents AS net_cents
+            RETURNING payout_id, kind, gross_cents - fee_cents AS net_cents
         )
-        SELECT payout_id, sum(net_cents)::bigint AS net_cents FROM taken GROUP BY payout_id
+        SELECT payout_id, sum(net_cents)::bigint AS net_cents,
+            sum(net_cents * (kind IN ('adjustment', 'top_up') AND net_cents > 0)::int)::bigint
+                AS posted_cents
+        FROM taken GROUP BY payout_id
         """,
         ([each.id for each in reservations], [each.merchant_id for each in reservations]),
     )
-    return {row.payout_id: row.net_cents for row in rows}
+    return {row.payout_id: (row.net_cents, row.posted_cents) for row in rows}
 
 
 async def allocate_again(tx: Tx, payout_ids: Many[str]) -> None:

@@ -135,7 +135,7 @@ async def get_remittance(
         merchant_id=payout.merchant_id,
         state=Payout.State.Name(payout.state),
         banking_date=payout.banking_date,
-        bank_reference=payout.provider_reference,
+        bank_reference=payout.bank_reference or payout.provider_reference,
         amount_cents=payout.amount_cents,
         currency=payout.currency,
         data=[to_message(pb.Allocation, each) for each in allocations],

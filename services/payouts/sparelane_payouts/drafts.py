@@ -15,7 +15,7 @@ from sparelane.runtime.tables import any_of
 from sparelane_payouts import accounts
 from sparelane_payouts.account import Account
 from sparelane_payouts.disbursement import Disbursement
-from sparelane_payouts.store import DISBURSEMENTS, IS_UNFUNDED
+from sparelane_payouts.store import DISBURSEMENTS, IS_UNFUNDED, with_doubted_payouts
 from sparelane_payouts.timetable import is_paused
 from sparelane_payouts.views import payout_message
 
@@ -27,11 +27,13 @@ class Drafter:
         settings: dict[str, MerchantSettings],
         current: dict[str, Account],
         unfunded: list[Disbursement],
+        doubted: set[str],
     ) -> None:
         self.settings = settings
         self.made: list[Disbursement] = []
         self._tx = tx
         self._accounts = current
+        self._doubted = doubted
         self._drafting = {each.merchant_id for each in unfunded if each.kind == "payout"}
         self._refunding = {each.merchant_id for each in unfunded if each.waits_for == "NO_FUNDS"}
 
@@ -73,6 +75,8 @@ class Drafter:
             return "NO_PAYOUT_ACCOUNT", "Money is waiting, and there is no account to pay it into."
         if account.state == "SUSPENDED":
             return "ACCOUNT_SUSPENDED", "A payout did not arrive. Replace or resume the account."
+        if merchant_id in self._doubted:
+            return "PAYOUT_IN_DOUBT", "A payout that failed may have paid this money after all."
         if merchant_id in self._refunding:
             return "REFUND_WAITING", "A refund is waiting for funds, and goes first."
         if merchant_id in self._drafting:
@@ -93,4 +97,5 @@ async def drafter_for(tx: Tx, merchant_ids: Collection[str]) -> Drafter:
         await settings_of(tx, merchant_ids),
         await accounts.by_merchant(tx, merchant_ids),
         await DISBURSEMENTS.select(tx, theirs, IS_UNFUNDED),
+        await with_doubted_payouts(tx, merchant_ids),
     )

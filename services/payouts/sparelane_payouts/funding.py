@@ -1,7 +1,10 @@
 """Asks the ledger for each payment's money, and stops those whose money has gone since."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Final
+
+import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1 import ledger_pb2 as ledger
@@ -11,7 +14,7 @@ from sparelane.provider.desk import Desk
 from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
 from sparelane.runtime.client import Client
-from sparelane.runtime.database import Tx
+from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.merchants import settings_of
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.timers import SET_ASIDE
@@ -25,19 +28,41 @@ from sparelane_payouts.views import payout_message
 
 Answers = list[tuple[Disbursement, ledger.Reservation]]
 
+# In place of the ledger's answer, for a draft that was not asked for.
+_QUEUED: Final = "QUEUED"
 
-async def reserve(client: Client, due: list[Disbursement]) -> Answers:
-    """Refunds that wait are funded in the order in which they were asked for."""
-    due = sorted(due, key=lambda each: each.id)
-    request = ledger.ReserveRequest(
-        claims=[to_message(ledger.ReserveRequest.Claim, d) for d in due]
+
+async def reserve(database: Database, client: Client, due: list[Disbursement]) -> Answers:
+    """Refunds go in the order in which they were asked for, and ahead of any later payout."""
+    behind = await database.transact(partial(_refunds_ahead, due))
+    answers = {key: ledger.Reservation(reason=_QUEUED) for key in behind if behind[key]}
+    claims = [
+        to_message(ledger.ReserveRequest.Claim, each, refund_waits=each.id in behind)
+        for each in sorted(due, key=lambda each: each.id)
+        if each.id not in answers
+    ]
+    response = await client.call(ledger.ReserveRequest(claims=claims), ledger.ReserveResponse)
+    answers |= {answer.id: answer for answer in response.reservations}
+    return [(each, answers[each.id]) for each in due]
+
+
+async def _refunds_ahead(due: list[Disbursement], tx: Tx) -> dict[str, bool]:
+    """The drafts that refunds outside this batch come before, and whether those are still due."""
+    draft, refund = DISBURSEMENTS.sql.alias(), DISBURSEMENTS.c
+    ahead = sa.select(draft.c.id, sa.func.bool_or(refund.reserve_at <= tx.now)).where(
+        any_of(draft.c.id, [each.id for each in due if each.kind == "payout"]),
+        refund.merchant_id == draft.c.merchant_id,
+        refund.kind == "refund",
+        refund.created_at <= draft.c.created_at,
+        ~any_of(refund.id, [each.id for each in due]),
+        IS_UNFUNDED,
     )
-    return list(
-        zip(due, (await client.call(request, ledger.ReserveResponse)).reservations, strict=True)
-    )
+    return {key: bool(is_due) for key, is_due in await tx.db.execute(ahead.group_by(draft.c.id))}
 
 
-async def store_answers(providers: Providers, tx: Tx, answers: Answers) -> None:
+async def store_answers(
+    providers: Providers, posted_cents_max: int, tx: Tx, answers: Answers
+) -> None:
     settings = await settings_of(
         tx, (asked.merchant_id for asked, _ in answers if asked.kind == "payout")
     )
@@ -46,7 +71,7 @@ async def store_answers(providers: Providers, tx: Tx, answers: Answers) -> None:
             if not (payment := desk.payments[asked.id]).is_unfunded:
                 desk.put(replace(payment, reserve_at=None))
             elif not answer.amount_cents:
-                _go_without(desk, payment, answer.reason, is_current=payment.wakes == asked.wakes)
+                _go_without(desk, asked, answer.reason)
             else:
                 funded = replace(
                     payment,
@@ -56,27 +81,35 @@ async def store_answers(providers: Providers, tx: Tx, answers: Answers) -> None:
                     waits_for="",
                 )
                 if payment.kind == "payout":
-                    funded = _reserved(
-                        tx, funded, settings[funded.merchant_id].terms.approval_above_cents
+                    threshold = settings[funded.merchant_id].terms.approval_above_cents
+                    # No one person can post a large credit and have it paid out.
+                    large = (
+                        0 < threshold < funded.amount_cents
+                        or answer.posted_cents > posted_cents_max
                     )
+                    funded = _reserved(tx, funded, needs_approval=large)
                 desk.put(funded)
                 if not funded.waits_for:
                     desk.send(funded, providers.by_name.get(funded.provider))
 
 
-def _go_without(
-    desk: Desk[Disbursement], payment: Disbursement, reason: Any, *, is_current: bool
-) -> None:
-    if reason not in ("FROZEN", "NO_FUNDS"):
+def _go_without(desk: Desk[Disbursement], asked: Disbursement, reason: Any) -> None:
+    payment, now = desk.payments[asked.id], desk.tx.now
+    if reason == _QUEUED:
+        desk.put(replace(payment, reserve_at=now))
+    elif reason == "FROZEN":
+        desk.put(replace(payment, waits_for=reason, reserve_at=now + SET_ASIDE))
+    elif reason == "NO_FUNDS":
+        # It sleeps only if news of more money, had it come since it was asked for, would be seen.
+        sleeps = asked.waits_for == reason and asked.wakes == payment.wakes
+        desk.put(replace(payment, waits_for=reason, reserve_at=None if sleeps else now))
+    else:
         desk.withdraw(replace(payment, reserve_at=None), reason)
-    elif is_current:
-        again_at = desk.tx.now + SET_ASIDE if reason == "FROZEN" else None
-        desk.put(replace(payment, waits_for=reason, reserve_at=again_at))
 
 
-def _reserved(tx: Tx, payout: Disbursement, approval_above_cents: int) -> Disbursement:
+def _reserved(tx: Tx, payout: Disbursement, *, needs_approval: bool) -> Disbursement:
     tx.emit("payout.reserved", payout_message(payout), payout)
-    if 0 < approval_above_cents < payout.amount_cents:
+    if needs_approval:
         payout = replace(payout, waits_for="NEEDS_APPROVAL")
         tx.emit("payout.needs_approval", payout_message(payout), payout)
         detail = f"A payout of {dollars(payout.amount_cents)} waits for approval."
@@ -85,14 +118,18 @@ def _reserved(tx: Tx, payout: Disbursement, approval_above_cents: int) -> Disbur
 
 
 async def note_balances(tx: Tx, events: list[Event]) -> None:
-    available = {e.merchant_id: data_of(e, ledger.Balance).available_cents for e in events}
-    await schedule.keep_payees(tx, available)
+    told = [(e.merchant_id, data_of(e, ledger.Balance).available_cents) for e in events]
+    last, richer = await schedule.keep_payees(tx, available := dict(told)), set()
+    for key, cents in told:
+        if key not in last or cents > last[key]:
+            richer.add(key)
+        last[key] = cents
     c = DISBURSEMENTS.c
-    refunds = await DISBURSEMENTS.lock(
-        tx, any_of(c.merchant_id, available), IS_UNFUNDED, c.kind == "refund"
+    waiting = await DISBURSEMENTS.lock(
+        tx, any_of(c.merchant_id, richer), IS_UNFUNDED, c.waits_for == "NO_FUNDS"
     )
     await DISBURSEMENTS.update(
-        tx, [replace(r, reserve_at=tx.now, wakes=r.wakes + 1) for r in refunds]
+        tx, [replace(r, reserve_at=tx.now, wakes=r.wakes + 1) for r in waiting]
     )
     if debts := {key: -cents for key, cents in available.items() if cents < 0}:
         await _stop_payouts(tx, debts)

@@ -4,10 +4,12 @@ from sparelane.core.v1.core_pb2 import Event
 from sparelane.payouts.v1 import accounts_pb2
 from sparelane.payouts.v1 import payouts_pb2 as pb
 from sparelane.provider.aba.serve import serve_bank_files
+from sparelane.provider.authority import hear_objections
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.resolve import serve_corrections
 from sparelane.provider.serve import serve_payments
+from sparelane.provider.settings import ProviderCallSettings
 from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import follow_gateway
@@ -50,9 +52,14 @@ def build(service: Service) -> None:
         },
     )
     service.consume("reconciler", {("remittance.reported",): observed.note_remittances})
-    store_answers = partial(funding.store_answers, providers)
+    store_answers = partial(
+        funding.store_answers, providers, ProviderCallSettings().correction_approval_above_cents
+    )
     service.timer(
-        DISBURSEMENTS, "reserve_at", store_answers, prepare=partial(funding.reserve, service.client)
+        DISBURSEMENTS,
+        "reserve_at",
+        store_answers,
+        prepare=partial(funding.reserve, service.database, service.client),
     )
     _serve_payouts(service, providers, [gateway, ledger])
     _serve_accounts(service, providers, gateway)
@@ -64,7 +71,7 @@ def _serve_payouts(service: Service, providers: Providers, sources: list[Consume
     approve = partial(payouts.change_payouts, partial(payouts.approve, providers))
     service.timer(PAYEES, "pay_at", schedule.draft_payouts)
     service.write(pb.CreatePayoutRequest, payouts.create_payouts, prepare=catch_up)
-    service.write(pb.ApprovePayoutRequest, approve, prepare=catch_up)
+    service.write(pb.ApprovePayoutRequest, approve, prepare=partial(hear_objections, service))
     service.write(pb.CancelPayoutRequest, partial(payouts.change_payouts, payouts.cancel))
     service.read(pb.GetPayoutRequest, views.get_payout)
     service.read(pb.ListPayoutsRequest, views.list_payouts)

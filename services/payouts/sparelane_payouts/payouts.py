@@ -68,6 +68,10 @@ def approve(
     if payout.reason != "NEEDS_APPROVAL":
         detail = "The payout is not waiting for approval."
         return Refusal("FAILED_PRECONDITION", "PAYOUT_NOT_AWAITING_APPROVAL", detail)
+    if not payout.hands:
+        # Nobody asked for a scheduled payout, so its first approver is the first person.
+        desk.put(replace(payout, requested_by=caller.person, hands=caller.hands))
+        return None
     if refusal := object_to_approver(caller, payout.hands):
         return refusal
     desk.put(payout := replace(payout, waits_for="", approved_by=caller.person))

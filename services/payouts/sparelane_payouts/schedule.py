@@ -26,7 +26,8 @@ async def _planned(tx: Tx, payees: Collection[Payee]) -> list[Payee]:
     return [replace(payee, pay_at=times.get(payee.merchant_id)) for payee in payees]
 
 
-async def keep_payees(tx: Tx, available: Mapping[str, int]) -> None:
+async def keep_payees(tx: Tx, available: Mapping[str, int]) -> dict[str, int]:
+    """Gives what each had before, if it had anything."""
     loaded = await PAYEES.by_id(tx, available, lock=True)
     new = [
         Payee(merchant_id=key)
@@ -39,6 +40,7 @@ async def keep_payees(tx: Tx, available: Mapping[str, int]) -> None:
         if (cents := available[payee.merchant_id]) > 0
     }
     await PAYEES.save(tx, payees, loaded=loaded)
+    return {key: payee.available_cents for key, payee in loaded.items()}
 
 
 async def note_settings(tx: Tx, events: list[Event]) -> None:

@@ -14,7 +14,7 @@ from sparelane.runtime.merchants import settings_of
 from sparelane_payouts import accounts
 from sparelane_payouts.disbursement import ARRIVALS, Disbursement
 from sparelane_payouts.refund import Refund, leading_part
-from sparelane_payouts.store import DISBURSEMENTS, REFUNDS
+from sparelane_payouts.store import DISBURSEMENTS, REFUNDS, with_doubted_payouts
 from sparelane_payouts.timetable import is_paused
 from sparelane_payouts.views import by_refund, payout_message, refund_message
 
@@ -28,6 +28,8 @@ async def _objections(
         a.id for a in (await accounts.by_merchant(desk.tx, merchant_ids, ["ACTIVE"])).values()
     }
 
+    doubted = await with_doubted_payouts(desk.tx, merchant_ids)
+
     def object_to(payment: Disbursement) -> str:
         if not payment.funded or payment.waits_for:
             return "NOT_RESERVED"
@@ -35,6 +37,8 @@ async def _objections(
             return "NOT_REFUNDABLE" if payment.recalled else ""
         if payment.recalled:
             return "BALANCE_CHANGED"
+        if payment.merchant_id in doubted:
+            return "PAYOUT_IN_DOUBT"
         if is_paused(settings[payment.merchant_id]):
             return "PAYOUTS_PAUSED"
         return "" if payment.account_id in usable else "ACCOUNT_CHANGED"
@@ -104,4 +108,4 @@ def _follow_parts(tx: Tx, before: Refund, parts: Sequence[Disbursement]) -> Refu
     return refund
 
 
-SENDING: Final = Owner(DISBURSEMENTS, _objections, _moved)
+SENDING: Final = Owner(DISBURSEMENTS, _objections, _moved, pays_out=True)

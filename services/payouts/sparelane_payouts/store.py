@@ -1,10 +1,13 @@
 """The tables."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Final
 
+from sparelane.provider.payment import REFUSED
 from sparelane.rows import Row
-from sparelane.runtime.tables import Table, constant
+from sparelane.runtime.database import Tx
+from sparelane.runtime.tables import Table, any_of, constant
 from sparelane_payouts.account import Account
 from sparelane_payouts.disbursement import Disbursement
 from sparelane_payouts.refund import Refund
@@ -39,3 +42,11 @@ IS_UNFUNDED: Final = (constant("CREATED") == _STATUS) & ~DISBURSEMENTS.c.funded
 IS_STOPPABLE: Final = _STATUS.in_([constant(s) for s in ("CREATED", "SUBMITTED", "UNKNOWN")]) | (
     (constant("PENDING") == _STATUS) & DISBURSEMENTS.c.by_file
 )
+
+
+async def with_doubted_payouts(tx: Tx, merchant_ids: Iterable[str]) -> set[str]:
+    """Such a payout may have paid the money that its failure released."""
+    c = DISBURSEMENTS.c
+    doubted = (c.doubt != constant(""), c.kind == "payout", any_of(c.status, REFUSED))
+    found = await DISBURSEMENTS.select(tx, any_of(c.merchant_id, merchant_ids), *doubted)
+    return {each.merchant_id for each in found}

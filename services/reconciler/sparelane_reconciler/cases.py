@@ -1,11 +1,10 @@
 """Opens, escalates and resolves cases, as the services and the clock say."""
 
-from sparelane.payments.v1.corrections_pb2 import Correction
-
 from sparelane.calendar import DAY
 from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import new_id
 from sparelane.messages import data_of
+from sparelane.payments.v1.corrections_pb2 import Correction
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import any_of, constant

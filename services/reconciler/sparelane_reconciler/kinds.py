@@ -120,7 +120,8 @@ KINDS: Final[Mapping[str, Kind]] = {
     "PAYMENT_RETURNED": Kind(
         "merchant", 14 * DAY, "The payer's bank took a debit back. The bill is in EXCEPTION.",
         "The bill is retried, planned, paid or cancelled.", by_hand=True),
-    "DISPUTE": Kind("merchant", 90 * DAY, "The payer disputes a charge.", "It is decided."),
+    "DISPUTE": Kind(
+        "merchant", 90 * DAY, "The payer disputes a charge.", "It is lost, or a win's money is back."),
     "MERCHANT_DEBT": Kind(
         "merchant", 14 * DAY, "The available balance is negative.", "It is paid off."),
     "REFUND_UNFUNDED": Kind(

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Final, Generic
 
 from sparelane.ids import new_id
-from sparelane.ledger.v1.ledger_pb2 import ReserveRequest, ReserveResponse
 from sparelane.payments.v1 import bank_files_pb2 as pb
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.aba import moves, writing
@@ -42,8 +41,6 @@ _CODES: Final[Mapping[Direction, tuple[int, int]]] = {
     "debit": (writing.DEBIT, writing.CREDIT),
     "credit": (writing.CREDIT, writing.DEBIT),
 }
-# The services that can take away the authority for a payment.
-_AUTHORITIES: Final = ("gateway", "bills", "ledger")
 
 
 class Issuer(Generic[P]):
@@ -56,16 +53,6 @@ class Issuer(Generic[P]):
         self._banks = {b.name: (b.options, s) for b in banks if (s := b.sender(direction))}
         self._vault = Vault(service)
         self._contents = Contents(service)
-
-    async def catch_up(self, commands: Commands) -> Commands:
-        """A cancellation, pause or dispute that came before the request must count."""
-        if self._direction == "credit":
-            # Even with no claims, the ledger first books all that is known elsewhere.
-            await self._service.client.call(ReserveRequest(), ReserveResponse)
-        for consumer in self._service.consumers:
-            if consumer.producer in _AUTHORITIES:
-                await consumer.catch_up()
-        return commands
 
     async def issue(self, tx: Tx, commands: Commands) -> list[pb.BankFile | Refusal]:
         return [

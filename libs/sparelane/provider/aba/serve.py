@@ -10,6 +10,7 @@ from sparelane.provider.aba.file import Direction
 from sparelane.provider.aba.issuing import Issuer
 from sparelane.provider.aba.returns import Returns
 from sparelane.provider.aba.store import FILES, LINES, PARTS, RETURNS, Contents
+from sparelane.provider.authority import hear_objections
 from sparelane.provider.desk import Owner
 from sparelane.provider.payment import P
 from sparelane.provider.profiles import Providers
@@ -26,7 +27,7 @@ def serve_bank_files(
     banks = [each for each in providers.by_name.values() if isinstance(each, BankFiles)]
     issuer, returns = Issuer(service, owner, direction, banks), Returns(service, owner, direction)
     service.history += [PARTS, RETURNS]
-    service.write(pb.IssueBankFileRequest, issuer.issue, prepare=issuer.catch_up)
+    service.write(pb.IssueBankFileRequest, issuer.issue, prepare=partial(hear_objections, service))
     service.write(pb.LodgeBankFileRequest, partial(moves.change_files, "lodge"))
     service.write(pb.ConfirmBankFileRequest, partial(moves.change_files, "confirm"))
     service.write(pb.CancelBankFileRequest, partial(moves.change_files, "cancel"))

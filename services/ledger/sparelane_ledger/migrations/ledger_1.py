@@ -26,6 +26,7 @@ def upgrade() -> None:
         excess_cents bigint NOT NULL CHECK (excess_cents BETWEEN 0 AND amount_cents),
         duplicate_cents bigint NOT NULL,
         kept_cents bigint NOT NULL,
+        withheld_cents bigint NOT NULL,
         taken_back_cents bigint NOT NULL CHECK (taken_back_cents >= 0),
         refunding_cents bigint NOT NULL CHECK (refunding_cents BETWEEN 0 AND amount_cents),
         refunded_cents bigint NOT NULL CHECK (refunded_cents >= 0),
@@ -122,6 +123,7 @@ def upgrade() -> None:
         settles_to text NOT NULL,
         amount_cents bigint NOT NULL CHECK (amount_cents >= 0),
         reason text NOT NULL,
+        posted_cents bigint NOT NULL,
         currency text NOT NULL,
         state text NOT NULL
     );

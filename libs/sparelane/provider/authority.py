@@ -1,0 +1,22 @@
+"""Brings a service up to date before a person's word lets a waiting payment go."""
+
+from typing import Final, TypeVar
+
+from sparelane.ledger.v1.ledger_pb2 import ReserveRequest, ReserveResponse
+from sparelane.runtime.service import Service
+
+T = TypeVar("T")
+
+# The services that can take away the authority for a payment.
+_AUTHORITIES: Final = ("gateway", "bills", "ledger")
+
+
+async def hear_objections(service: Service, commands: T) -> T:
+    """A cancellation, pause or dispute that came before the request must count."""
+    if service.name == "payouts":
+        # Even with no claims, the ledger first books all that is known elsewhere.
+        await service.client.call(ReserveRequest(), ReserveResponse)
+    for consumer in service.consumers:
+        if consumer.producer in _AUTHORITIES:
+            await consumer.catch_up()
+    return commands
