@@ -183,6 +183,19 @@ def test_a_webhook_never_certifies_failure_or_overturns_it(status, said):
     assert after != "CREATED" or status == "CREATED"
 
 
+def test_a_payout_that_is_written_off_stays_in_doubt_until_it_is_undone():
+    def ask(payment, said):
+        return hear(payment, QUERY, said, checking=payment.doubt).payment
+
+    written_off = hear(attempt(kind="payout", status="UNKNOWN"), "operator", "cancelled").payment
+    half_made = ask(ask(written_off, "not_found"), "no_answer")
+    seen = Observation(source=QUERY, state="not_found")
+
+    assert unresolved(half_made) == "DOUBTED"
+    assert next_call(half_made, seen, "stale", "look_up", now=NOW) == "cancel"
+    assert unresolved(ask(half_made, "cancelled")) == ""
+
+
 def test_a_report_line_settles_once():
     settled = hear(attempt(status="SUCCEEDED"), REPORT, "succeeded", fee_cents=170).payment
     assert (settled.settled_at, settled.fee_cents) == (NOW, 170)

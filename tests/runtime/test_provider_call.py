@@ -7,10 +7,13 @@ import pytest
 from processes import until
 from samples import NOW, attempt, mandate
 
+from sparelane.core.v1.core_pb2 import Concern, Events
+from sparelane.messages import data_of
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.profiles import Profile, Providers
 from sparelane.provider.serve import serve_payments
+from sparelane.runtime import log
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.store import ATTEMPTS, MANDATES
 
@@ -90,7 +93,7 @@ async def test_a_lost_request_is_sent_again_only_while_key_and_authority_stand(
 
 @pytest.mark.parametrize(
     ("terms", "calls", "status"),
-    [({}, ["prepare", "send"], "SUCCEEDED"), ({"revoked_at": NOW}, ["prepare"], "FAILED")],
+    [({}, ["prepare", "send"], "SUCCEEDED"), ({"revoked_at": NOW}, [], "FAILED")],
 )
 async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_authority_checked(
     lab, service, terms, calls, status
@@ -102,7 +105,23 @@ async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_autho
     async with lab.running(service), asyncio.timeout(60):
         while (payment := await stored(service)).status != status:
             pass
-    assert ([action for action, _ in provider.calls], payment.provider_reference) == (calls, "ch_1")
+    assert [action for action, _ in provider.calls] == calls
+    assert payment.provider_reference == ("ch_1" if calls else "")
+
+
+async def test_a_breaker_that_stays_open_has_a_case_until_the_provider_answers(lab, service):
+    await store(service, attempt(status="CREATED", submitted_at=None), "send")
+    await lab.query(service, f"INSERT INTO breakers VALUES ('sandbox', 1, 6, '{NOW}')")
+    serve(service, Provider(send="succeeded"))
+    async with lab.running(service), asyncio.timeout(60):
+        while (await stored(service)).status != "SUCCEEDED":
+            pass
+
+    async with service.database.engine.connect() as db:
+        entries = await log.read(db, after=0, limit=10)
+    events = [event for entry in entries for event in Events.FromString(entry.events).events]
+    cases = [(e.type, data_of(e, Concern).kind) for e in events if e.type.startswith("case.")]
+    assert cases == [("case.raised", "PROVIDER_DOWN"), ("case.cleared", "PROVIDER_DOWN")]
 
 
 async def test_a_send_that_a_dead_replica_claimed_is_unknown_and_is_not_sent_again(lab, service):

@@ -11,6 +11,8 @@ from sparelane.rows import Row, replace
 STRIKES_MAX: Final = 50
 FIRST_WAIT: Final = timedelta(seconds=30)
 LONGEST_WAIT: Final = timedelta(hours=1)
+# About an hour's worth.
+PROBES_BEFORE_CASE: Final = 6
 
 
 class Breaker(Row):

@@ -7,6 +7,7 @@ from typing import Final, Generic, NamedTuple
 
 import sqlalchemy as sa
 
+from sparelane.core.v1.core_pb2 import Event
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider import breaker
 from sparelane.provider.adapter import Adapter, ByFile
@@ -60,6 +61,7 @@ class Dispatcher(Generic[P]):
         self._action = action
         self._due = due = Due(CALLS, "due_at", lane_of(adapter.name, action))
         self.lane = due.name
+        self._about = Event(subject_id=f"{service.name}/{adapter.name}")
         opened = sa.select(BREAKERS.c.retry_at).where(BREAKERS.c.provider == adapter.name)
         self._retry_at = opened.scalar_subquery()
         self._is_guarded = action in ("prepare", "send")
@@ -114,27 +116,30 @@ class Dispatcher(Generic[P]):
         if not calls:
             return [], sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
 
-        if self._action == "send":
+        if self._is_guarded:
             claimed = await self._submit(
                 tx, await _without_frozen(tx, calls, by_merchant=self._owner.pays_out)
             )
         else:
             payments = await self._owner.table.by_id(tx, (call.payment_id for call in calls))
-            needless = {
-                c.id
-                for c in calls
-                if c.action == "prepare" and payments[c.payment_id].status != "CREATED"
-            }
-            await CALLS.delete(tx, needless)
-            claimed = [
-                _Claimed(c, c.action, payments[c.payment_id]) for c in calls if c.id not in needless
-            ]
+            claimed = [_Claimed(call, call.action, payments[call.payment_id]) for call in calls]
         mine = partial(replace, due_at=None, claimed_by=self._service.session.replica)
         await CALLS.update(tx, [mine(each.call) for each in claimed])
         if probing and claimed:
             opened = await self._lock_breaker(tx)
             if opened.retry_at:
                 await BREAKERS.update(tx, [breaker.after_probe(opened, now=tx.now)])
+                if opened.probes == breaker.PROBES_BEFORE_CASE:
+                    detail = "The provider takes no payments. Check its status and your keys."
+                    name = self._adapter.name
+                    tx.raise_case(
+                        "PROVIDER_DOWN",
+                        self._about.subject_id,
+                        self._about,
+                        detail,
+                        0,
+                        provider=name,
+                    )
         return claimed, 0
 
     async def _submit(self, tx: Tx, calls: Sequence[Call]) -> list[_Claimed]:
@@ -153,7 +158,7 @@ class Dispatcher(Generic[P]):
 
     def _decide(self, desk: Desk[P], payment_id: str, objection: str | None) -> Action | None:
         payment, now = desk.payments[payment_id], desk.tx.now
-        if payment.status == "UNKNOWN":
+        if payment.status == "UNKNOWN" and self._action == "send":
             key_stands = now - (payment.submitted_at or now) < self._adapter.key_lifetime
             return "send" if key_stands and not objection else "cancel"
         if payment.status != "CREATED":
@@ -161,6 +166,8 @@ class Dispatcher(Generic[P]):
         if objection:
             desk.withdraw(payment, objection)
             return None
+        if self._action == "prepare":
+            return "prepare"
         if payment.kind in self._adapter.prepares and not payment.provider_reference:
             # It was queued while its profile was missing.
             desk.request(payment, "prepare")
@@ -210,6 +217,8 @@ class Dispatcher(Generic[P]):
             after = breaker.after_sends(before, said, now=tx.now, strikes_max=self._strikes_max)
             if after != before:
                 await BREAKERS.update(tx, [after])
+                if before.probes > breaker.PROBES_BEFORE_CASE >= after.probes:
+                    tx.clear_case("PROVIDER_DOWN", self._about.subject_id, self._about)
                 tx.woken |= {lane_of(self._adapter.name, each) for each in ("prepare", "send")}
         return verdicts
 

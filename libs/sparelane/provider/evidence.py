@@ -27,6 +27,7 @@ SILENT: Final[tuple[Said, ...]] = (
 
 # An operator has written the payment off, and the provider has yet to be asked to cancel it.
 _UNFENCED: Final = "unfenced"
+_UNDOING: Final = "undoing"
 
 
 class Finding(NamedTuple, Generic[P]):
@@ -117,7 +118,8 @@ def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:
     if said == "bounced" and payment.status in LIVE:
         return said  # Its success may yet be told, before the look-up is answered.
     if payment.doubt == checking == _UNFENCED:
-        return ""
+        # A payout that is not found may be half made, and only a later cancellation undoes that.
+        return _UNDOING if (payment.kind, said) == ("payout", "not_found") else ""
     settled = (
         said not in SILENT and source != "provider_webhook" and payment.doubt in (said, checking)
     )
@@ -172,6 +174,8 @@ def next_call(
     if seen.source == "operator" and payment.status == "FAILED" and not payment.by_file:
         # The operator's word does not stop a request that is still on its way. It does keep a
         # payment out of any later file.
+        return "cancel"
+    if payment.doubt == _UNDOING and after == "look_up":
         return "cancel"
     if verdict == "mismatch" and after != "prepare":
         return None

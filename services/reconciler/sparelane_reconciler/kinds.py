@@ -43,6 +43,9 @@ KINDS: Final[Mapping[str, Kind]] = {
     "PENDING_TOO_LONG": Kind(
         "operator", 2 * DAY, "No result six banking days after acceptance.",
         "The result comes, or a correction gives one.", cause="no_answer"),
+    "PROVIDER_DOWN": Kind(
+        "operator", DAY, "A provider has taken no payment for an hour.", "It takes one.",
+        cause="no_answer"),
     "REPORT_UNREAD": Kind(
         "operator", DAY, "A provider's report has been unreadable for a day.", "It is read.",
         cause="no_answer"),
@@ -121,7 +124,8 @@ KINDS: Final[Mapping[str, Kind]] = {
         "merchant", 14 * DAY, "The payer's bank took a debit back. The bill is in EXCEPTION.",
         "The bill is retried, planned, paid or cancelled.", by_hand=True),
     "DISPUTE": Kind(
-        "merchant", 90 * DAY, "The payer disputes a charge.", "It is lost, or a win's money is back."),
+        "merchant", 90 * DAY, "The payer disputes a charge.",
+        "It is lost, or a win's money is back."),
     "MERCHANT_DEBT": Kind(
         "merchant", 14 * DAY, "The available balance is negative.", "It is paid off."),
     "REFUND_UNFUNDED": Kind(
