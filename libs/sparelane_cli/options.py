@@ -11,3 +11,7 @@ Url = Annotated[
     str | None,
     typer.Option(envvar="SPARELANE_URL", help="The gateway, if not that of the stack in DIR."),
 ]
+OperatorKey = Annotated[
+    str | None,
+    typer.Option(envvar="SPARELANE_API_KEY", help="An operator's key. By default, the stack's."),
+]

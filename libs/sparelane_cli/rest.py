@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -67,6 +67,10 @@ class Api:
         timeout = _PATIENT if patient else _TIMEOUT
         data = msgspec.json.encode(body)
         return await self._call("POST", path, headers, data=data, timeout=timeout)
+
+    async def upload(self, path: str, body: AsyncIterable[bytes], **query: str) -> Json:
+        """Each try iterates over `body` afresh."""
+        return await self._call("POST", path, {}, data=body, params=query, timeout=_PATIENT)
 
     async def batch(self, path: str, kind: str, items: list[Json], **options: bool) -> list[Json]:
         """A result for each item, in order."""

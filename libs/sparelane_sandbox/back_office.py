@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from sparelane.rows import fields_of
 from sparelane.runtime.database import Database, Tx
-from sparelane_sandbox import store
+from sparelane_sandbox import bank, store
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.http import JSON, Endpoint, error, has_key, json
 from sparelane_sandbox.records import Dispute, Kind, Payment, Text
@@ -62,6 +62,8 @@ def routes(database: Database, panel: Panel, wires: Iterable[str], key: str) -> 
         route("/books/report", report, "GET"),
         route("/books/providers", providers, "GET"),
         route("/books/balance", balance, "GET"),
+        route("/bank/statement.{format}", partial(bank.download, database), "GET"),
+        route("/bank/entries", partial(bank.post_entry, database), "POST"),
         route("/controls", controls, "GET", "POST"),
     ]
 

@@ -7,9 +7,14 @@ from functools import partial
 
 import msgspec
 
-from sparelane.runtime.database import Database
-from sparelane_sandbox import store
+from sparelane.runtime.database import Database, Tx
+from sparelane_sandbox import bank, store
 from sparelane_sandbox.records import Controls
+
+
+async def _save(controls: Controls, tx: Tx) -> None:
+    await store.save_controls(tx, controls)
+    await bank.follow_controls(tx, controls)
 
 
 class Panel:
@@ -26,7 +31,7 @@ class Panel:
     async def change(self, changes: dict[str, object]) -> None:
         async with self._changing:
             controls = msgspec.convert(msgspec.structs.asdict(self.controls) | changes, Controls)
-            await self._database.transact(partial(store.save_controls, controls=controls))
+            await self._database.transact(partial(_save, controls))
             self.controls = controls
 
     @property

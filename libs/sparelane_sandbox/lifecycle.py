@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Final
 
 from sparelane.rows import replace
-from sparelane_sandbox import disputes, terms
+from sparelane_sandbox import disputes, faults, terms
 from sparelane_sandbox.behaviours import HARD_DECLINE, NOT_REFUNDABLE, TOO_LARGE, Turn, behaviour_of
 from sparelane_sandbox.records import Announcement, Change, Controls, Line, Payment, line_of
 
@@ -35,7 +35,7 @@ def catch_up(payment: Payment, controls: Controls, *, now: datetime) -> Change:
     lines: tuple[Line, ...] = ()
     dispute = None
     while (at := payment.due_at) and at <= now:
-        step = _settle(payment, at) if at == payment.settles_at else _turn(payment, controls, at)
+        step = (_settle if at == payment.settles_at else _turn)(payment, controls, at)
         announcements += step.announcements
         lines += step.lines
         dispute = dispute or step.dispute
@@ -102,7 +102,8 @@ def _price(payment: Payment, controls: Controls, at: datetime) -> Payment:
         return replace(payment, fee_cents=fee_cents, settles_at=at)
     return replace(
         payment,
-        fee_cents=terms.fee_cents(payment.rail, payment.amount_cents),
+        fee_cents=terms.fee_cents(payment.rail, payment.amount_cents)
+        + faults.overcharge_cents(payment, controls),
         settles_at=terms.settlement_at(at, delay_days=controls.settlement_delay_days),
     )
 
@@ -123,10 +124,12 @@ def _code(turn: Turn, rail: str) -> str:
     return "stolen_card" if rail == "card" else "account_closed"
 
 
-def _settle(payment: Payment, at: datetime) -> Change:
+def _settle(payment: Payment, controls: Controls, at: datetime) -> Change:
     cents = _signed_cents(payment)
     line = line_of(payment, "succeeded", moved_cents=cents, fee_cents=payment.fee_cents, at=at)
-    return Change(replace(payment, settles_at=None, settled_at=at), lines=(line,))
+    return Change(
+        replace(payment, settles_at=None, settled_at=at), lines=faults.as_reported(line, controls)
+    )
 
 
 def _signed_cents(payment: Payment) -> int:

@@ -9,7 +9,17 @@ from starlette.applications import Starlette
 from sparelane.runtime.http import serve_http
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment, Key
-from sparelane_sandbox import api, authenticate, back_office, http, setups, store, stripe, webhooks
+from sparelane_sandbox import (
+    api,
+    authenticate,
+    back_office,
+    bank,
+    http,
+    setups,
+    store,
+    stripe,
+    webhooks,
+)
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.gocardless.objects import GoCardlessWire
 from sparelane_sandbox.gocardless.routes import routes as gocardless_routes
@@ -47,6 +57,7 @@ def build(service: Service) -> None:
 
     service.history.append(store.REPORT)
     service.timer(store.PAYMENTS, "due_at", provider.catch_up)
+    service.timer(bank.SWEEPS, "due_at", bank.sweep)
     service.timer(store.DISPUTES, "due_at", provider.decide_disputes)
     service.timer(store.WEBHOOKS, "due_at", webhooks.forget, prepare=courier.deliver)
 

@@ -50,6 +50,9 @@ def event_object(payment: Payment, dispute: Dispute | None) -> dict[str, object]
 
 def line_object(line: Line) -> dict[str, object]:
     fields = fields_of(line)
+    swept = {name: fields.pop(f"swept_{name}") for name in ("gross_cents", "fee_cents")}
+    if line.kind == "sweep":
+        fields["swept"] = swept
     dispute = {
         "id": fields.pop("dispute_id"),
         "state": fields.pop("dispute_state"),

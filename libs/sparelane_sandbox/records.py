@@ -1,6 +1,6 @@
 """What the provider is asked, and what it writes down."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Final, Literal, NamedTuple
 
 from msgspec import Meta, Struct
@@ -15,6 +15,7 @@ LineStatus = Literal["succeeded", "returned", "disputed", "fee", "transferred", 
 DisputeState = Literal["opened", "under_review", "won", "lost"]
 Verdict = Literal["win", "lose"]
 Trouble = Literal["ok", "fail", "return", "drop_answer", "unknown_forever"]
+Fault = Literal["missing", "extra", "wrong_amount", "wrong_fee", "duplicate"]
 # The name of the sandbox's own wire format.
 OWN_WIRE: Final = "sandbox"
 # Keys with no payment behind them: the first request was lost, or a cancellation came first.
@@ -126,6 +127,9 @@ class Line(Row):
     # `opened` takes the money, and `won` gives it back.
     dispute_state: str = ""
     dispute_cents: int = 0
+    # Of a sweep: what the provider says that the lines since the last one come to.
+    swept_gross_cents: int = 0
+    swept_fee_cents: int = 0
 
 
 class Announcement(NamedTuple):
@@ -188,6 +192,11 @@ class Controls(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     refunds: Literal[Trouble, "unknown_reference"] = "ok"
     payout_fee_cents: Annotated[int, Meta(ge=0, le=100_000)] = 0
     return_fee_cents: Annotated[int, Meta(ge=0, le=100_000)] = 0
+    # Of what the balance has gained since the last sweep.
+    sweep_percent: Annotated[int, Meta(ge=0, le=100)] = 0
+    # By a payment's amount in cents, and by a sweep's day.
+    report_faults: dict[Text, Fault] = {}
+    statement_faults: dict[date, Fault] = {}
     # Stripe's wire answers 500 to a POST whose path ends so, before or after doing the work.
     stripe_500_before: Text = ""
     stripe_500_after: Text = ""

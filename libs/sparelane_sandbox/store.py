@@ -37,10 +37,14 @@ def has_page(url: str) -> Condition:
     return (PAYMENTS.c.authenticate_url == url) & (PAYMENTS.c.authenticate_url != constant(""))
 
 
+async def lock_report(tx: Tx) -> None:
+    """Held until the commit, so that lines become visible in the order of their numbers."""
+    await tx.db.exec_driver_sql("LOCK TABLE report IN SHARE ROW EXCLUSIVE MODE")
+
+
 async def append_lines(tx: Tx, lines: Collection[Line]) -> None:
     if lines:
-        # Held until the commit, so that lines become visible in the order of their numbers.
-        await tx.db.exec_driver_sql("LOCK TABLE report IN SHARE ROW EXCLUSIVE MODE")
+        await lock_report(tx)
         await REPORT.insert(tx, lines)
 
 

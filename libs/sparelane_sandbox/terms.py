@@ -43,6 +43,10 @@ def arrival_at(made_at: datetime) -> datetime:
     return _later(sydney_date(made_at), banking_days=1, hour=5)
 
 
+def sweep_at(after: datetime) -> datetime:
+    return _later(sydney_date(after), banking_days=1, hour=5)
+
+
 @cache
 def _later(day: date, *, banking_days: int, hour: int) -> datetime:
     while banking_days:

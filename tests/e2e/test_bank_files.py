@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from bank import accept, returns_file
 from command_line import sparelane
+from statement_import import bank_balances, imported, open_kinds, statement
 from world import CONSENT, Caller, pick, refusal
 
 from sparelane.calendar import Calendar
@@ -321,3 +322,38 @@ async def test_bank_details_are_imported_and_then_found_in_no_table_or_log(
     assert items[10_000].reference in dump
     # PostgreSQL shows bytes in hex. The digits may also fall by chance inside an id or a digest.
     assert re.findall(rf"(?<![0-9a-f]){STEM}|{STEM.encode().hex()}", dump) == []
+
+
+async def test_the_statement_confirms_files_and_lines_and_tells_of_returns(world):
+    merchant, _ = await paid_by_file(world)
+    before = await bank_balances(world)
+    kept, back = [await debit(merchant, cents) for cents in (7_100, 7_200)]
+    bulk, items = await issue(world, "debit")
+    first, second = [await debit(merchant, cents) for cents in (7_300, 7_400)]
+    itemised, more = await issue(world, "debit")
+    await banking_days(world, 1)
+
+    total = sum(items), f"WATER {bulk[-12:]}"
+    await imported(world, statement(world.today, total, (7_300, more[7_300].reference)))
+    files = [await world.operator.get(path) for path in (bulk, itemised)]
+    assert pick(files, "state") == ["CONFIRMED", "LODGED"]
+    states = [await merchant.state(bill) for bill in (kept, back, first, second)]
+    assert states == ["COLLECTED", "COLLECTED", "COLLECTED", "COLLECTING"]
+    assert await merchant.balance() == {"pending": 21_600}
+    assert await world.violations() == []
+
+    await banking_days(world, 1)
+    returned = -7_200, f"RETURN ACCOUNT CLOSED {items[7_200].reference}"
+    again = 7_100, items[7_100].reference
+    await imported(world, statement(world.today, returned, (7_400, more[7_400].reference), again))
+    assert (await world.operator.get(itemised))["state"] == "CONFIRMED"
+    assert await merchant.state(back) == "EXCEPTION"
+    assert await take_returns(world, "debit", (items[7_200], 3)) == {"repeated": 1}
+    assert (await open_kinds(world))["UNMATCHED_BANK_LINE"] == 1
+    after = await bank_balances(world)
+    assert (after["bank"] - before["bank"], after["suspense"]) == (sum(items) + 14_600, -7_100)
+
+    await banking_days(world, 6)
+    _, credits = await issue(world, "credit")
+    await imported(world, statement(world.today, *((-c, e.reference) for c, e in credits.items())))
+    assert set(pick(await merchant.list("/v1/payouts"), "state")) == {"COMPLETED"}

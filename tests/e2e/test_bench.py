@@ -105,3 +105,9 @@ async def test_an_outage_beyond_the_breakers_limit_is_one_incident_that_clears()
     assert ended.status == 0, ended.stderr
     names = "uncertain", "incidents", "merchant_events", "violations"
     assert [ended.json[name] for name in names] == [60, 1, 20, 0]
+
+
+async def test_a_tiny_statement_is_timed_at_two_sizes():
+    result = (await sparelane("bench", "statements", "--lines", "2500", "--json")).json
+    assert [(run["lines"], run["matched"]) for run in result["runs"]] == [(250, 244), (2500, 2450)]
+    assert (result["violations"], result["peak_memory_mb"] > 0) == (0, True)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
+from sparelane.money import share
 from sparelane.provider.adapter import Adapter, Charging, PayingOut
 from sparelane.provider.payment import SettlesTo
 from sparelane.refusal import Refusal
@@ -58,6 +59,20 @@ def _read_secret(place: object) -> str:
 Secret = Annotated[SecretStr, BeforeValidator(_read_secret), Field(min_length=1)]
 
 
+class Rate(BaseModel):
+    """What the provider has agreed to take for a charge."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    fixed_cents: int = Field(default=0, ge=0)
+    basis_points: int = Field(default=0, ge=0, le=10_000)
+    max_cents: int | None = Field(default=None, ge=0)
+
+    def fee_cents(self, amount_cents: int) -> int:
+        cap = amount_cents if self.max_cents is None else min(amount_cents, self.max_cents)
+        return min(self.fixed_cents + share(amount_cents, self.basis_points), cap)
+
+
 class Profile(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
@@ -67,6 +82,8 @@ class Profile(BaseModel):
     uses: frozenset[Use] = frozenset()
     # It still serves the methods and accounts that it has, and takes no new ones.
     retired: bool = False
+    # By rail. Any other fee in its report opens a case.
+    fees: dict[Literal["card", "becs", "payto"], Rate] = {}
     # In place of the provider's usual limit.
     calls_per_second: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 

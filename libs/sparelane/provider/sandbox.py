@@ -13,7 +13,7 @@ import msgspec
 from pydantic import Field, SecretStr, field_validator
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
-from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation
+from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation, Swept
 from sparelane.provider.adapter import (
     Charging,
     Contesting,
@@ -92,7 +92,14 @@ class _Event(msgspec.Struct):
     data: _Payment
 
 
+class _Swept(msgspec.Struct):
+    gross_cents: _Cents
+    fee_cents: _Cents
+
+
 class _Line(_Payment, kw_only=True):
+    kind: Literal[Kind, "sweep"]  # type: ignore[assignment]
+    swept: _Swept | None = None
     sequence: int
     fee_cents: int
     net_cents: int
@@ -223,6 +230,8 @@ class SandboxAdapter(Charging, Contesting, HostingSetups, PayingOut, Reporting):
         seen.source, seen.event_id = "statement", f"line_{line.sequence}"
         seen.fee_cents, seen.net_cents = line.fee_cents, line.net_cents
         seen.effective_at.FromDatetime(line.booked_at)
+        if line.swept:
+            seen.swept.CopyFrom(Swept(**msgspec.structs.asdict(line.swept)))
         seen.eligible_at.CopyFrom(seen.effective_at)
         return seen
 

@@ -20,7 +20,7 @@ from sparelane.gateway.v1 import gateway_pb2, keys_pb2
 from sparelane.ledger.v1 import ledger_pb2
 from sparelane.notifier.v1 import notifier_pb2, webhooks_pb2
 from sparelane.payouts.v1 import accounts_pb2, credit_files_pb2, payouts_pb2
-from sparelane.reconciler.v1 import cases_pb2, reconciler_pb2
+from sparelane.reconciler.v1 import cases_pb2, reconciler_pb2, statements_pb2
 
 # The owner of the calls that every process serves.
 EVERYONE: Final = "core"
@@ -42,6 +42,7 @@ _FILES: Final = (
     credit_files_pb2,
     reconciler_pb2,
     cases_pb2,
+    statements_pb2,
     notifier_pb2,
     webhooks_pb2,
 )

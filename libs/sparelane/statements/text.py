@@ -11,6 +11,9 @@ from sparelane.statements.model import StatementError
 
 # A million camt entries with their details take about half of this.
 FILE_BYTES_MAX: Final = 2_000_000_000
+TOO_LARGE: Final = (
+    f"the file is larger than the limit of {FILE_BYTES_MAX // 10**6:,} MB; export a shorter period"
+)
 LINE_CHARACTERS_MAX: Final = 100_000
 # DOS programs end a file with Ctrl-Z.
 END_MARK: Final = "\x1a"
@@ -40,10 +43,7 @@ codecs.register_error("windows-1252", _as_windows)
 def open_text(file: BinaryIO) -> Iterator[TextIO]:
     """Every kind of line ending reads as a newline. The file stays open."""
     if file.seek(0, io.SEEK_END) > FILE_BYTES_MAX:
-        raise StatementError(
-            f"the file is larger than the limit of {FILE_BYTES_MAX // 10**6:,} MB; "
-            "export a shorter period"
-        )
+        raise StatementError(TOO_LARGE)
     file.seek(0)
     head = file.read(200)
     file.seek(0)

@@ -33,6 +33,7 @@ CHECKS: Final = (
     allocations.check_other_sources,
     payouts.check_sent,
     balances.check_provider_balance,
+    balances.check_bank,
     balances.check_suspense,
     balances.check_debts,
     balances.check_cover,

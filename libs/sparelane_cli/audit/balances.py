@@ -10,12 +10,13 @@ from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.money import dollars
 from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane_cli.audit.books import Line
-from sparelane_cli.audit.facts import Facts, violation
+from sparelane_cli.audit.facts import MANUAL, Facts, violation
 
 _HELD: Final = ("provider_balance", "bank", "provider_receivable", "merchant_direct")
 _OWED: Final = ("merchant_pending", "merchant_in_transit", "owed_to_payer")
 # Spending from these is the platform's own debt, or suspense under its case.
-_SPENT: Final = ("provider_fees", "fee_revenue", "gst_payable", "suspense")
+_SPENT: Final = ("provider_fees", "bank_fees", "interest", "fee_revenue", "gst_payable", "suspense")
+_IN_SUSPENSE: Final = ("UNMATCHED_MONEY", "UNMATCHED_BANK_LINE")
 
 
 def check_provider_balance(facts: Facts) -> Iterator[Violation]:
@@ -29,13 +30,15 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
     lines = [each for each in facts.books.report if each.provider not in apart]
     theirs = _presumed_cents(facts) + facts.adjusted_cents("provider_balance")
     in_suspense = _in_suspense(facts)
+    booked = {(each.reference, each.state) for each in facts.read_lines if not each.is_stray}
     for line, is_read in zip(lines, _find_read(lines, facts.read_lines), strict=True):
         theirs += line.net_cents if is_read else 0
-        if (not is_read or (line.id, line.status) in in_suspense) and _is_foreknown(facts, line):
+        is_unbooked = not is_read or ((key := (line.id, line.status)) in in_suspense and key not in booked)
+        if is_unbooked and _is_foreknown(facts, line):
             theirs += line.net_cents + line.fee_cents
     for leg in facts.legs:
         provider = leg.subject_id.partition("/")[0]
-        is_stray = (leg.account, leg.kind) == ("provider_balance", "report.line_unmatched")
+        is_stray = leg.account == "provider_balance" and leg.kind not in MANUAL
         if is_stray and (provider in apart or not facts.is_in_books(provider)):
             theirs += leg.amount_cents
     if (ours := facts.account_cents.get("provider_balance", 0)) != theirs:
@@ -107,8 +110,19 @@ def _presumed_cents(facts: Facts) -> int:
     return cents
 
 
+def check_bank(facts: Facts) -> Iterator[Violation]:
+    bank, ours = facts.bank, facts.account_cents.get("bank", 0)
+    theirs = bank.statement_cents + bank.outstanding_cents - bank.undecided_cents
+    if bank.accounts and ours != theirs and not facts.under("PARKED_EVENT"):
+        detail = (
+            f"The ledger has {dollars(ours)} at the bank. The statements, with what they have yet"
+            f" to show, give {dollars(theirs)}."
+        )
+        yield violation(5, "BANK_DIFFERS", "bank", detail)
+
+
 def check_suspense(facts: Facts) -> Iterator[Violation]:
-    owned = sum(case.amount_cents for case in facts.open_cases if case.kind == "UNMATCHED_MONEY")
+    owned = sum(case.amount_cents for case in facts.open_cases if case.kind in _IN_SUSPENSE)
     cents = facts.adjusted_cents("suspense") - facts.account_cents.get("suspense", 0)
     if cents != owned:
         detail = f"{dollars(cents)} is in suspense, and open cases are about {dollars(owned)}."

@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Final, TypeVar
 from zoneinfo import ZoneInfo
 
+from sparelane.reconciler.v1.statements_pb2 import BankPosition
+
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate, MandateVersion
@@ -63,6 +65,7 @@ class Facts:
     accounts: Sequence[AccountBalance]
     cases: Sequence[Case]
     read_lines: Sequence[ReadLine]
+    bank: BankPosition
     # By bill: the changes that issued its leases, in order.
     leases: Mapping[str, Sequence[BillChange]] = field(default_factory=dict)
     # These take a call each, so they are read only where they matter: the evidence on contested
@@ -192,4 +195,6 @@ class Facts:
     @cached_property
     def references_in_suspense(self) -> set[str]:
         has_case = self.under("UNMATCHED_MONEY")
-        return {line.reference for line in self.read_lines if line.id in has_case}
+        return {
+            line.reference for line in self.read_lines if line.id in has_case or line.is_explained
+        }

@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Any, Final, TypeVar
 from zoneinfo import ZoneInfo
 
+from sparelane.reconciler.v1.statements_pb2 import BankPosition, GetBankPositionRequest
+
 from sparelane.attempts.v1.attempts_pb2 import Attempt, ListAttemptsRequest
 from sparelane.attempts.v1.disputes_pb2 import ListDisputesRequest
 from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest, ListMandateVersionsRequest
@@ -65,6 +67,7 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
         collections = start(_list(client, ledger.ListCollectionsRequest()))
         allocations = start(_list(client, ledger.ListAllocationsRequest()))
         accounts = start(_list(client, ledger.ListAccountsRequest()))
+        bank = start(client.call(GetBankPositionRequest(), BankPosition))
         cases = start(_list(client, ListCasesRequest()))
     facts = Facts(
         books=books.result(),
@@ -79,6 +82,7 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
         allocations=allocations.result(),
         accounts=accounts.result(),
         cases=cases.result(),
+        bank=bank.result(),
     )
     return await _add_details(client, facts)
 
@@ -129,7 +133,7 @@ async def _legs(client: Client, facts: Facts) -> list[ledger.Entry]:
         requests.append(
             ledger.ListEntriesRequest(account="merchant_available", merchant_id=merchant_id)
         )
-    kinds = (*MANUAL, "report.line_unmatched")
+    kinds = (*MANUAL, "report.line_unmatched", "line.rebooked")
     return [leg for each in requests for leg in await _list(client, each) if leg.kind in kinds]
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from sparelane_cli.options import AsJson, Data, Url
+from sparelane_cli.options import AsJson, Data, OperatorKey, Url
 from sparelane_cli.stack.files import DEFAULT_DATA
 
 if TYPE_CHECKING:
@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 FileId = Annotated[str, typer.Argument(metavar="ID", help="A file's id, as `list` shows it.")]
 Folder = Annotated[Path, typer.Option("--to", metavar="DIR", help="Where to write ID.aba.")]
 Evidence = Annotated[str, typer.Option(metavar="TEXT", help="What shows that this is so.")]
-Key = Annotated[
-    str | None,
-    typer.Option(envvar="SPARELANE_API_KEY", help="An operator's key. By default, the stack's."),
-]
 
 bank_files = typer.Typer(
     help="Issue ABA files, and record what the bank did.", no_args_is_help=True
@@ -35,7 +31,7 @@ def list_files(
     every: Annotated[bool, typer.Option("--all", help="Finished files too.")] = False,
     data: Data = DEFAULT_DATA,
     url: Url = None,
-    key: Key = None,
+    key: OperatorKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the files that are yet to be lodged or confirmed."""
@@ -49,7 +45,7 @@ def issue(
     provider: Annotated[str, typer.Option(help="The profile, if there are several.")] = "",
     data: Data = DEFAULT_DATA,
     url: Url = None,
-    key: Key = None,
+    key: OperatorKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Put all that is queued into as many files as it takes, and download them."""
@@ -63,7 +59,7 @@ def download(
     to: Folder = Path(),
     data: Data = DEFAULT_DATA,
     url: Url = None,
-    key: Key = None,
+    key: OperatorKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Get the same file again. Lodge only one copy."""
@@ -77,7 +73,7 @@ def _add_move(verb: str, about: str) -> None:
         evidence: Evidence,
         data: Data = DEFAULT_DATA,
         url: Url = None,
-        key: Key = None,
+        key: OperatorKey = None,
         as_json: AsJson = False,
     ) -> None:
         _work().run(data, url, key, as_json, lambda work: work.move(file_id, verb, evidence))
@@ -94,7 +90,7 @@ def returns(
     file: Annotated[Path, typer.Argument(help="The bank's Direct Entry returns file.")],
     data: Data = DEFAULT_DATA,
     url: Url = None,
-    key: Key = None,
+    key: OperatorKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Apply a returns file. Reading it again changes nothing."""
@@ -108,7 +104,7 @@ def return_line(
     evidence: Evidence,
     data: Data = DEFAULT_DATA,
     url: Url = None,
-    key: Key = None,
+    key: OperatorKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Record one return that the bank has told of by mail or report."""

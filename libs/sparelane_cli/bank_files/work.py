@@ -17,10 +17,9 @@ from sparelane.provider.aba.file import direction_of
 from sparelane.statements.model import StatementError
 from sparelane.statements.text import open_text
 from sparelane_cli.errors import Failure
-from sparelane_cli.rest import Api, Json, Refused, batches, check_url, connect
+from sparelane_cli.operating import run_as_operator
+from sparelane_cli.rest import Api, Json, Refused, batches
 from sparelane_cli.stack.files import write_private
-from sparelane_cli.stack.ready import read_ready
-from sparelane_cli.stack.signals import run_interruptibly
 from sparelane_cli.text import print_columns, print_json
 
 _DIRECTIONS: Final = {"dbf": "debit", "crf": "credit"}
@@ -42,17 +41,7 @@ class Work:
         as_json: bool,
         do: Callable[["Work"], Awaitable[None]],
     ) -> None:
-        check_url(url)
-        # The stack's own key goes to no other address.
-        key = key or (None if url else read_ready(data).operator_key)
-        if not key or not (key.isascii() and key.isprintable()):
-            raise Failure("Give an operator's API key with --key or SPARELANE_API_KEY.")
-
-        async def work(key: str) -> None:
-            async with connect(url or read_ready(data).gateway, key) as api:
-                await do(cls(api, as_json=as_json))
-
-        run_interruptibly(work(key))
+        run_as_operator(data, url, key, lambda api: do(cls(api, as_json=as_json)))
 
     async def list_files(self, *, every: bool) -> None:
         files = [

@@ -1,7 +1,7 @@
 """The `bench` commands. Each imports its own work, so that `--help` answers at once."""
 
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import typer
 
@@ -102,3 +102,19 @@ def rate(
     from sparelane_cli.bench.rate import bench_rate, describe
 
     _report(bench_rate(bills, replicas), describe, as_json)
+
+
+@bench.command()
+def statements(
+    lines: Annotated[
+        int, typer.Option(metavar="N", min=1_000, help="It is timed at N/10 and at N.")
+    ] = 1_000_000,
+    file_format: Annotated[
+        Literal["csv", "xml"], typer.Option("--format", help="xml is camt.053.")
+    ] = "csv",
+    as_json: AsJson = False,
+) -> None:
+    """Time the import and matching of a bank statement, with memory."""
+    from sparelane_cli.bench.statements import bench_statements, describe
+
+    _report(bench_statements(lines, file_format), describe, as_json)

@@ -18,6 +18,10 @@ def sandbox_profile(url: str) -> dict[str, Any]:
         "url": url,
         "api_key": "env:SPARELANE_PROVIDER_KEY",
         "webhook_secret": "env:SPARELANE_WEBHOOK_SECRET",
+        "fees": {
+            "card": {"fixed_cents": 20, "basis_points": 150},
+            **{rail: {"basis_points": 100, "max_cents": 350} for rail in ("becs", "payto")},
+        },
     }
 
 

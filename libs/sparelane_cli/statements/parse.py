@@ -1,8 +1,10 @@
 """Reads a statement through, and says what it holds."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 from msgspec import to_builtins
 
@@ -21,16 +23,22 @@ _KINDS: Final[dict[Kind, str]] = {
 _VERDICTS: Final = {True: "agree", False: "DO NOT AGREE", None: "none in the file"}
 
 
-def summarise(path: Path) -> Summary:
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
     try:
         if path.exists() and not path.is_file():
             raise Failure(f"{path} is a folder or a pipe. Name a file.")
         with path.open("rb") as file:
-            (summary,) = deque(read_statement(file), maxlen=1)
+            yield file
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror or error}.") from error
     except StatementError as error:
         raise Failure(printable(f"Cannot read {path}: {error}.")) from error
+
+
+def summarise(path: Path) -> Summary:
+    with opened(path) as file:
+        (summary,) = deque(read_statement(file), maxlen=1)
     assert isinstance(summary, Summary)
     return summary
 

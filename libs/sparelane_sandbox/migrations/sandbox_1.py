@@ -80,7 +80,9 @@ def upgrade() -> None:
         booked_at timestamptz NOT NULL,
         dispute_id text NOT NULL,
         dispute_state text NOT NULL,
-        dispute_cents bigint NOT NULL
+        dispute_cents bigint NOT NULL,
+        swept_gross_cents bigint NOT NULL,
+        swept_fee_cents bigint NOT NULL
     );
     CREATE INDEX ON report (provider, sequence);
     CALL append_only('report');
@@ -105,6 +107,17 @@ def upgrade() -> None:
         status text NOT NULL,
         token text NOT NULL,
         fingerprint text NOT NULL
+    );
+
+    CREATE TABLE sweeps (provider text PRIMARY KEY, due_at timestamptz NOT NULL);
+    CREATE INDEX ON report (provider, sequence) WHERE kind = 'sweep';
+
+    CREATE TABLE bank_entries (
+        number bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+        day date NOT NULL,
+        amount_cents bigint NOT NULL,
+        reference text NOT NULL,
+        text text NOT NULL
     );
 
     CREATE TABLE controls (

@@ -22,6 +22,7 @@ from sparelane.runtime.service import Service
 from sparelane_gateway import audit_log, keys, merchants, openapi, pages, problems, rest, settings
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.csv_route import with_csv
+from sparelane_gateway.upload_route import UploadRoute
 from sparelane_gateway.webhooks import Webhooks
 
 
@@ -73,7 +74,8 @@ def _app(service: Service) -> Starlette:
             app.add_route(webhooks.path, webhooks.serve, ["POST"])
     # /v1/customers/batch must be tried before /v1/customers/{id}.
     routes = sorted(
-        with_csv(service, rest.routes(service)), key=lambda route: len(route.path_fields)
+        [*with_csv(service, rest.routes(service)), UploadRoute(service)],
+        key=lambda route: len(route.path_fields),
     )
     for route in routes:
         app.add_route(route.path, route.serve, [route.method])

@@ -23,7 +23,7 @@ def describe(routes: Sequence[Route]) -> dict[str, Any]:
     for route in routes:
         answer = shapes.answer_shape(route.rpc.response.DESCRIPTOR)
         adapters[route, "answer"] = TypeAdapter(str if route.media_type == "text/csv" else answer)
-        if route.method == "POST":
+        if route.method == "POST" and not route.takes_file:
             adapters[route, "body"] = route.input
     found, definitions = TypeAdapter.json_schemas(
         [(key, "validation", adapter) for key, adapter in adapters.items()], ref_template=_REF
@@ -60,7 +60,9 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
             "default": _content("Refused.", problems.MEDIA_TYPE, schemas["problem"]),
         },
     }
-    if route.method == "POST":
+    if route.takes_file:
+        operation["requestBody"] = _content("", "application/octet-stream", {"type": "string"})
+    if route.method == "POST" and not route.takes_file:
         parameters.append(_IDEMPOTENCY_KEY)
         operation["requestBody"] = _content("", "application/json", schemas[route, "body"])
     else:

@@ -32,6 +32,8 @@ class Route:
     """Translates, and forwards the caller's own key: the service decides what that may do."""
 
     media_type = "application/json"
+    # Then its fields come in the query.
+    takes_file = False
 
     def __init__(self, service: Service, rpc: Rpc, method: str, path: str) -> None:
         self.rpc = rpc
@@ -72,7 +74,7 @@ class Route:
 
     async def _read(self, request: Request) -> tuple[dict[str, Any], dict[int, Refusal]]:
         bad_rows: dict[int, Refusal] = {}
-        if self.method == "GET":
+        if self.method == "GET" or self.takes_file:
             try:
                 return self.input.validate_python(dict(request.query_params)), bad_rows
             except ValidationError as error:

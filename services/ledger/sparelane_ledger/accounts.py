@@ -26,7 +26,9 @@ Account = Literal[
     "gst_payable",
     # Those that the platform bears.
     "provider_fees",
-    # At the provider, and matched to no payment.
+    "bank_fees",
+    "interest",
+    # At the provider or the bank, and matched to nothing.
     "suspense",
     # The platform's own money, which stands behind merchants' debts.
     "platform_funding",

@@ -24,7 +24,9 @@ PAGE_DAYS_MAX: Final = 7
 NO_TAX: Final = "BAS Excluded"
 _CODES: Final[Mapping[Account, str]] = {
     "fee_revenue": "200",
+    "interest": "270",
     "provider_fees": "404",
+    "bank_fees": "404",
     "write_off": "407",
     "provider_receivable": "641",
     "provider_balance": "642",

@@ -32,7 +32,7 @@ def build(service: Service) -> None:
     service.consume(
         "reconciler",
         {
-            ("report.",): report_lines.book_lines,
+            ("report.", "line.rebooked"): report_lines.book_lines,
             ("remittance.reported",): remittances.keep_payouts,
             **items,
         },

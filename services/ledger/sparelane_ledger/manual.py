@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.messages import timestamp
 from sparelane.refusal import Refusal
@@ -67,6 +68,8 @@ async def book(tx: Tx, drafts: list[Draft]) -> list[pb.Posting | Refusal]:
             fresh.append(each)
     paid_out = any(account == "merchant_available" for _, account in touched)
     now = await books.post(tx, fresh, _allocations(fresh) if paid_out else (), locked=locked)
+    if any(account == "bank" for _, account in touched):
+        _tell_of_bank(tx, fresh)
 
     def receipt(posting: Any) -> pb.Posting:
         first = firsts[posting.id]
@@ -76,6 +79,17 @@ async def book(tx: Tx, drafts: list[Draft]) -> list[pb.Posting | Refusal]:
         return answer
 
     return [refusals.get(place) or receipt(each) for place, each in enumerate(drafts)]
+
+
+def _tell_of_bank(tx: Tx, postings: Sequence[Posting]) -> None:
+    told = pb.BankPostings()
+    for each in postings:
+        if cents := sum(c for (_, account), c in each.other_legs.items() if account == "bank"):
+            told.postings.add(
+                id=each.id, kind=each.kind, reference=each.subject_id, amount_cents=cents
+            )
+    if told.postings:
+        tx.emit("bank.posted", told, Event(subject_id="bank"))
 
 
 @lru_cache(64)

@@ -1,4 +1,8 @@
-"""Books the lines of a provider's report that are no payment's own money."""
+"""Books the lines of reports and statements that are no payment's own money."""
+
+from typing import cast
+
+from sparelane.reconciler.v1.statements_pb2 import Rebooking
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, instant
@@ -7,7 +11,7 @@ from sparelane.payments.v1.payments_pb2 import Fee
 from sparelane.reconciler.v1.reconciler_pb2 import ReportLine
 from sparelane.runtime.database import Tx
 from sparelane_ledger import books
-from sparelane_ledger.accounts import CASH, Account, Posting
+from sparelane_ledger.accounts import ACCOUNTS, CASH, Account, Posting
 from sparelane_ledger.store import Allocation
 from sparelane_ledger.terms import read_terms
 
@@ -41,15 +45,25 @@ async def book_fees(tx: Tx, events: list[Event]) -> None:
 
 
 async def book_lines(tx: Tx, events: list[Event]) -> None:
-    postings = []
-    for event in events:
-        line = data_of(event, ReportLine)
-        net, fee = line.amount_cents, line.fee_cents
-        legs: dict[Account, int] = (
-            {"provider_balance": net, "provider_fees": fee, "bank": -net - fee}
-            if event.type == "report.swept"
-            else {"provider_balance": net, "suspense": -net}
-        )
-        legs = {account: cents for account, cents in legs.items() if cents}
-        postings.append(Posting(line.id, event.type, line.id, "", CURRENCY, legs))
+    postings = [_rebooked(e) if e.type == "line.rebooked" else _reported(e) for e in events]
     await books.post(tx, postings)
+
+
+def _reported(event: Event) -> Posting:
+    line = data_of(event, ReportLine)
+    net, fee = line.amount_cents, line.fee_cents
+    legs: dict[Account, int] = (
+        {"provider_balance": net, "provider_fees": fee, "bank": -net - fee}
+        if event.type == "report.swept"
+        else {"provider_balance": net, "suspense": -net}
+    )
+    return Posting(line.id, event.type, line.id, "", CURRENCY, legs)
+
+
+def _rebooked(event: Event) -> Posting:
+    told = data_of(event, Rebooking)
+    legs = {cast(Account, leg.account): leg.amount_cents for leg in told.legs}
+    if sum(legs.values()) or not legs.keys() <= set(ACCOUNTS):
+        raise AssertionError(f"these legs cannot be booked: {legs}")
+    person = told.decided_by
+    return Posting(told.id, event.type, told.line_id, "", CURRENCY, legs, told.reason, person)

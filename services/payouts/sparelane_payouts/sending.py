@@ -54,6 +54,8 @@ async def _moved(desk: Desk[Disbursement]) -> None:
             continue
         if after.status != before.status and (ending := ARRIVALS[after.status].ending):
             tx.emit(ending, to_message(Ending, after), after)
+        if after.settled_at and not before.settled_at:
+            tx.emit("payment.reported", to_message(Ending, after), after)
         if after.kind == "payout":
             _tell_of_payout(tx, Move(before, after))
             if after.status != before.status and after.status in ("DECLINED", "RETURNED"):

@@ -77,7 +77,28 @@ KINDS: Final[Mapping[str, Kind]] = {
         "operator", 3 * DAY, "A webhook fits no payment.", "A payment gains its reference.",
         by_hand=True),
     "UNMATCHED_MONEY": Kind(
-        "operator", 3 * DAY, "A report line fits no payment. Its money is in suspense."),
+        "operator", 3 * DAY, "A report line fits no payment. Its money is in suspense.",
+        "A payment gains its reference, a later line undoes it, or it is explained."),
+    "NOT_IN_REPORT": Kind(
+        "operator", 3 * DAY, "A payout or refund has arrived, and is overdue in the report.",
+        "It is reported, or comes back.", by_hand=True),
+    "WRONG_FEE": Kind(
+        "operator", 7 * DAY,
+        "A fee is not the profile's rate, or a sweep deducts other fees than its lines have.",
+        by_hand=True),
+    "SWEEP_DIFFERS": Kind(
+        "operator", 3 * DAY, "A sweep counts other payments than the report's lines.",
+        by_hand=True),
+    "UNMATCHED_BANK_LINE": Kind(
+        "operator", 3 * DAY,
+        "A [statement's](statements.md) line is unknown, a duplicate, or of a wrong amount. What"
+        " is left over is in suspense.", "It is matched or explained."),
+    "MATCH_SUGGESTED": Kind(
+        "operator", 3 * DAY, "A statement's line fits an expected movement by amount alone.",
+        "It is matched or explained."),
+    "NOT_AT_BANK": Kind(
+        "operator", 2 * DAY, "The statements lack a movement that was due at the bank.",
+        "A line shows it.", by_hand=True),
     "UNMATCHED_PAYOUT_ITEM": Kind(
         "operator", 3 * DAY, "An item of a provider's own payout fits no payment.", by_hand=True),
     "PAYOUT_BOUNCED": Kind(

@@ -1,11 +1,21 @@
 from functools import partial
 
 from sparelane.provider.adapter import Reporting
-from sparelane.provider.profiles import connect_providers
+from sparelane.provider.profiles import Providers, Rate, connect_providers
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.runtime.service import Service
-from sparelane_reconciler import cases, casework, report, timelines, watches
-from sparelane_reconciler.store import CASES, CHAPTERS, LINES, NOTES, READERS, WATCHES
+from sparelane_reconciler import cases, casework, report, report_checks, strays, timelines, watches
+from sparelane_reconciler.bank.serve import serve_statements
+from sparelane_reconciler.store import (
+    AWAITED,
+    CASES,
+    CHAPTERS,
+    LINES,
+    NOTES,
+    READERS,
+    STRAYS,
+    WATCHES,
+)
 from sparelane_reconciler.tracing import Tracer
 
 
@@ -27,14 +37,34 @@ def build(service: Service) -> None:
     service.timer(CASES, "due_at", cases.act_on_due)
     casework.serve_casework(service)
 
-    profiles = connect_providers(service).by_name.items()
+    providers = connect_providers(service)
+    profiles = providers.by_name.items()
     adapters = {name: adapter for name, adapter in profiles if isinstance(adapter, Reporting)}
     start_reading = partial(report.start_reading, adapters)
     service.on_start.append(partial(service.database.transact, start_reading))
     read_pages = partial(report.read_pages, adapters, service.client)
     service.timer(READERS, "read_at", report.store_pages, prepare=read_pages)
+    ask_again = partial(strays.ask_again, service.client)
+    service.timer(STRAYS, "retry_at", strays.note_answers, prepare=ask_again)
+    _check_reports(service, providers)
+    serve_statements(service)
 
     tracer = Tracer(service.database, service.client)
     service.answer(pb.GetTimelineRequest, tracer.get_timeline)
     service.answer(pb.TraceRequest, tracer.trace)
     service.read(pb.ListReadLinesRequest, report.list_lines)
+
+
+def _check_reports(service: Service, providers: Providers) -> None:
+    rates: dict[tuple[str, str], Rate] = {
+        (adapter.name, rail): rate
+        for profile, adapter in providers.serving(None)
+        for rail, rate in profile.fees.items()
+    }
+    if rates:
+        service.consume(
+            "attempts", {("attempt.settled",): partial(report_checks.check_fees, rates)}
+        )
+    endings = ("payment.arrived", "payment.reported", "payment.failed", "payment.returned")
+    service.consume("payouts", {endings: report_checks.await_report})
+    service.timer(AWAITED, "due_at", report_checks.note_unreported)

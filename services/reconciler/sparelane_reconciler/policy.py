@@ -35,6 +35,12 @@ WATCH_CASES: Final[Mapping[str, WatchCase]] = {
 }
 
 
+def next_morning(now: datetime) -> datetime:
+    today = now.astimezone(SYDNEY).date()
+    times = (at_hour(day, REPORT_HOUR, SYDNEY) for day in (today, today + DAY))
+    return next(at for at in times if at > now)
+
+
 def next_look_up(reason: str, checks: int, *, now: datetime) -> datetime:
     """Backs off to once a day and never stops: time alone decides nothing."""
     if reason == "AWAITS_PAYER" and checks < PAYER_LOOK_UPS:

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Final, NamedTuple
 
-from sparelane.calendar import DAY, SYDNEY, at_hour
 from sparelane.core.v1.core_pb2 import Event
-from sparelane.messages import to_message
+from sparelane.messages import optional_instant, to_message
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.adapter import Report, Reporting
 from sparelane.provider.evidence import is_accounted_for
@@ -19,8 +18,13 @@ from sparelane.rows import replace
 from sparelane.runtime import reads
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
-from sparelane_reconciler.policy import REPORT_HOUR
-from sparelane_reconciler.store import LINES, READERS, ReportLine, ReportReader
+from sparelane_reconciler import strays
+from sparelane_reconciler.bank.clues import clue_of
+from sparelane_reconciler.bank.expecting import day_of, due_day, expect
+from sparelane_reconciler.bank.records import Expected
+from sparelane_reconciler.policy import next_morning
+from sparelane_reconciler.report_checks import check_sweep
+from sparelane_reconciler.store import LINES, READERS, STRAYS, ReportLine, ReportReader, Stray
 
 _RETRY: Final = timedelta(hours=1)
 # Of failed reads, an hour apart, after which a person is told.
@@ -34,14 +38,8 @@ class Page(NamedTuple):
     verdicts: list[str]
 
 
-def _next_morning(now: datetime) -> datetime:
-    today = now.astimezone(SYDNEY).date()
-    times = (at_hour(day, REPORT_HOUR, SYDNEY) for day in (today, today + DAY))
-    return next(at for at in times if at > now)
-
-
 async def start_reading(providers: Iterable[str], tx: Tx) -> None:
-    readers = [ReportReader(provider=name, read_at=_next_morning(tx.now)) for name in providers]
+    readers = [ReportReader(provider=name, read_at=next_morning(tx.now)) for name in providers]
     await READERS.insert(tx, readers, on_conflict="DO NOTHING")
 
 
@@ -65,7 +63,7 @@ async def read_pages(
 async def store_pages(tx: Tx, pages: list[Page]) -> None:
     loaded = await READERS.by_id(tx, (page.reader.provider for page in pages), lock=True)
     readers: list[ReportReader] = []
-    lines: list[ReportLine] = []
+    taken = _Taken(tx)
     for reader, report, verdicts in pages:
         if loaded[reader.provider] != reader:
             continue  # Another replica has stored it.
@@ -78,50 +76,98 @@ async def store_pages(tx: Tx, pages: list[Page]) -> None:
             continue
         if reader.failures >= _FAILURES_MAX:
             tx.clear_case("REPORT_UNREAD", name, about)
-        lines += (_take(tx, *each) for each in zip(report.lines, verdicts, strict=True))
-        read_at = _next_morning(tx.now) if report.is_last else tx.now
-        readers.append(ReportReader(provider=name, cursor=report.cursor, read_at=read_at))
-    await LINES.insert(tx, lines)
+        for seen, verdict in zip(report.lines, verdicts, strict=True):
+            reader = taken.take(reader, seen, verdict)
+        read_at = next_morning(tx.now) if report.is_last else tx.now
+        readers.append(replace(reader, cursor=report.cursor, read_at=read_at, failures=0))
+    await LINES.insert(tx, taken.lines)
+    await expect(tx, taken.sweeps)
+    await strays.suspend(tx, taken.strays)
     await READERS.update(tx, readers)
 
 
 async def list_lines(tx: Tx, request: pb.ListReadLinesRequest) -> pb.ListReadLinesResponse:
     lines, cursor = await reads.page(tx, LINES, request)
+    found = await STRAYS.by_id(tx, (line.id for line in lines if line.verdict != "apply"))
     data = [to_message(pb.ReadLine, line) for line in lines]
+    for each in data:
+        if stray := found.get(each.id):
+            each.is_stray, each.is_explained = True, stray.account != "suspense"
     return pb.ListReadLinesResponse(data=data, next_cursor=cursor)
 
 
-def _take(tx: Tx, seen: Observation, verdict: str) -> ReportLine:
-    line = ReportLine(
-        id=f"{seen.provider}/{seen.event_id}",
-        kind=seen.kind,
-        state=seen.state,
-        payment_id=seen.payment_id,
-        reference=seen.reference,
-        amount_cents=seen.amount_cents,
-        fee_cents=seen.fee_cents,
-        currency=seen.currency,
-        verdict=verdict,
-        read_at=tx.now,
-    )
-    if seen.kind == "sweep":
-        _follow_bounce(tx, seen)
-    if seen.payout_reference and not is_accounted_for(seen, verdict):
-        _tell_of_remittance(tx, seen, line)
-    elif not is_accounted_for(seen, verdict):
-        about, cents = Event(subject_id=line.id), seen.net_cents
-        told = pb.ReportLine(
-            id=line.id,
-            provider_reference=line.reference,
-            amount_cents=cents,
+class _Taken:
+    """What some pages' lines lead to."""
+
+    def __init__(self, tx: Tx) -> None:
+        self.lines: list[ReportLine] = []
+        self.strays: list[Stray] = []
+        self.sweeps: list[Expected] = []
+        self._tx = tx
+
+    def take(self, reader: ReportReader, seen: Observation, verdict: str) -> ReportReader:
+        tx = self._tx
+        line = ReportLine(
+            id=f"{seen.provider}/{seen.event_id}",
+            kind=seen.kind,
+            state=seen.state,
+            payment_id=seen.payment_id,
+            reference=seen.reference,
+            amount_cents=seen.amount_cents,
             fee_cents=seen.fee_cents,
+            currency=seen.currency,
+            verdict=verdict,
+            read_at=tx.now,
         )
-        tx.emit("report.swept" if seen.kind == "sweep" else "report.line_unmatched", told, about)
-        if seen.kind != "sweep":
-            what = line.kind or seen.code
-            detail = f"The provider's report has {what} {line.reference!r}, which fits no payment."
-            tx.raise_case("UNMATCHED_MONEY", line.id, about, detail, cents, provider=seen.provider)
-    return line
+        self.lines.append(line)
+        if seen.kind == "sweep":
+            _follow_bounce(tx, seen)
+        if seen.payout_reference:
+            if not is_accounted_for(seen, verdict):
+                _tell_of_remittance(tx, seen, line)
+            return reader
+        if seen.kind == "sweep":
+            return self._sweep(reader, seen, line.id)
+        if not is_accounted_for(seen, verdict):
+            self.strays.append(strays.stray_of(line.id, seen, verdict, now=tx.now))
+        return replace(
+            reader,
+            lines=reader.lines + 1,
+            gross_cents=reader.gross_cents + seen.net_cents + seen.fee_cents,
+            fee_cents=reader.fee_cents + seen.fee_cents,
+        )
+
+    def _sweep(self, reader: ReportReader, seen: Observation, line_id: str) -> ReportReader:
+        tx, net, fee = self._tx, seen.net_cents, seen.fee_cents
+        told = pb.ReportLine(
+            id=line_id, provider_reference=seen.reference, amount_cents=net, fee_cents=fee
+        )
+        tx.emit("report.swept", told, Event(subject_id=line_id))
+        day = day_of(optional_instant(seen, "effective_at") or tx.now)
+        item = Expected(
+            id=line_id,
+            kind="sweep",
+            amount_cents=-net - fee,
+            reference=seen.bank_reference or seen.reference,
+            clue=clue_of(seen.reference),
+            other_clue=clue_of(seen.bank_reference),
+            day=day,
+            due_day=due_day(day),
+            provider=seen.provider,
+        )
+        # One that comes back has no lines behind it.
+        if net < 0:
+            check_sweep(tx, line_id, seen, reader)
+            item = replace(
+                item,
+                report_lines=reader.lines,
+                gross_cents=reader.gross_cents,
+                fee_cents=reader.fee_cents,
+            )
+            reader = replace(reader, lines=0, gross_cents=0, fee_cents=0)
+        if item.amount_cents:
+            self.sweeps.append(item)
+        return reader
 
 
 def _follow_bounce(tx: Tx, seen: Observation) -> None:

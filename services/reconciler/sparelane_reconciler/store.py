@@ -51,6 +51,10 @@ class ReportReader(Row):
     cursor: str = ""
     read_at: datetime
     failures: int = 0
+    # Since the last sweep.
+    lines: int = 0
+    gross_cents: int = 0
+    fee_cents: int = 0
 
 
 class ReportLine(Row):
@@ -66,6 +70,35 @@ class ReportLine(Row):
     read_at: datetime
 
 
+class Stray(Row):
+    """A report's line that fits no payment."""
+
+    id: str
+    # The profile, a slash, and the provider's reference.
+    reference: str
+    amount_cents: int
+    observation: bytes
+    verdict: str
+    # Where its money is booked. Empty once another line has undone it.
+    account: str = "suspense"
+    postings: int = 0
+    retry_at: datetime | None
+
+
+class Awaited(Row):
+    """A payout or refund that the provider's report has yet to show."""
+
+    id: str
+    kind: str
+    provider: str
+    amount_cents: int
+    merchant_id: str
+    subject_id: str
+    traceparent: str
+    # Empty once it has a case.
+    due_at: datetime | None
+
+
 WATCHES: Final = Table("watches", Watch, key=["payment_id"])
 CASES: Final = Table("cases", Case)
 INCIDENTS: Final = Table("incidents", Incident)
@@ -73,3 +106,5 @@ NOTES: Final = Table("case_notes", Note)
 CHAPTERS: Final = Table("timeline", Chapter, serial=True)
 READERS: Final = Table("report_readers", ReportReader, key=["provider"])
 LINES: Final = Table("report_lines", ReportLine)
+STRAYS: Final = Table("stray_lines", Stray)
+AWAITED: Final = Table("awaited", Awaited)

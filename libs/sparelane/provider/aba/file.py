@@ -114,6 +114,10 @@ SAYS: Final[Mapping[LineState, str]] = {
     "RETURNED": "declined",
 }
 
+# In the place of a person, where the bank's statement has made a move.
+STATEMENT: Final = "The bank's statement"
+# The code of a return that a statement shows with no reason.
+UNSTATED: Final = "0"
 RETURN_REASONS: Final[Mapping[str, str]] = {
     "1": "invalid_bsb",
     "2": "payment_stopped",
@@ -148,6 +152,11 @@ def reference_of(payment_id: str, direction: Direction) -> str:
     return _LETTERS[direction] + digest[:17]
 
 
+def name_of(file_id: str) -> str:
+    """The statement shows it beside the file's total."""
+    return file_id[-12:].upper()
+
+
 def direction_of(reference: str) -> Direction | None:
     """None if it is not one of ours."""
     ours = (d for d, letter in _LETTERS.items() if re.fullmatch(letter + "[A-Z2-7]{17}", reference))
@@ -163,6 +172,10 @@ def processing_date(calendar: Calendar, cut_off: time, *, now: datetime) -> date
 def morning_after(calendar: Calendar, day: date, banking_days: int) -> datetime:
     """Once that many whole banking days have followed `day`."""
     return at_hour(calendar.add_banking_days(day, banking_days + 1), _MORNING_HOUR, SYDNEY)
+
+
+def hold_ends_at(calendar: Calendar, file: BankFile) -> datetime:
+    return morning_after(calendar, bank_day(file), file.return_days)
 
 
 def bank_day(file: BankFile) -> date:

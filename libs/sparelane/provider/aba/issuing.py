@@ -14,6 +14,7 @@ from sparelane.provider.aba.file import (
     Direction,
     Line,
     State,
+    name_of,
     processing_date,
     reference_of,
 )
@@ -84,8 +85,7 @@ class Issuer(Generic[P]):
             work_at=tx.now,
         )
         await FILES.insert(tx, [file])
-        # The statement shows this beside the total, and so names the file.
-        header = writing.header(sender, file.id[-12:].upper(), file.processing_date)
+        header = writing.header(sender, name_of(file.id), file.processing_date)
         await self._contents.append(tx, file.id, [header])
         return moves.file_message(file)
 
@@ -120,6 +120,7 @@ class Issuer(Generic[P]):
             records.append(writing.detail(sender, code, account, line.amount_cents, line.reference))
 
         await LINES.update(tx, filed + withdrawn)
+        moves.tell_of_lines(tx, "bank_lines.filed", filed)
         said = partial(Observation, state="cancelled", source="provider_query")
         heard = [
             Heard(said(payment_id=w.payment_id, code=objections[w.payment_id])) for w in withdrawn

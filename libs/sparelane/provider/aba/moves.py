@@ -1,10 +1,11 @@
 """What a person records of a file, and how its lines and their payments follow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Final
 
 from sparelane.calendar import SYDNEY, Calendar
+from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import timestamp, to_message
 from sparelane.money import dollars
 from sparelane.payments.v1 import bank_files_pb2 as pb
@@ -14,10 +15,13 @@ from sparelane.provider.aba.file import (
     LATE,
     MOVES,
     SAYS,
+    STATEMENT,
     BankFile,
+    Line,
     State,
     Trigger,
     bank_day,
+    hold_ends_at,
     morning_after,
 )
 from sparelane.provider.aba.store import FILES, LINES, first_lines
@@ -37,6 +41,25 @@ _REVIVED: Final = "CANCELLED_FILE_LODGED"
 
 def file_message(file: BankFile, **given: object) -> pb.BankFile:
     return to_message(pb.BankFile, file, **given)
+
+
+def tell_of_lines(tx: Tx, event_type: str, lines: Sequence[Line]) -> None:
+    """So that the reconciler knows them in a statement."""
+    for start in range(0, len(lines), BATCH_SIZE_MAX):
+        some = lines[start : start + BATCH_SIZE_MAX]
+        told = pb.BankLines(lines=[to_message(pb.BankLine, line) for line in some])
+        tx.emit(event_type, told, Event(subject_id=some[0].file_id))
+
+
+async def presume(
+    tx: Tx, files: Iterable[BankFile], trigger: Trigger, *, person: str, evidence: str
+) -> None:
+    """Makes the move for each locked file that has yet to make it."""
+    calendar = await read_calendar(tx)
+    behind = [file for file in files if (file.state, trigger) in MOVES]
+    await FILES.update(
+        tx, [move(tx, calendar, file, trigger, person=person, evidence=evidence) for file in behind]
+    )
 
 
 def wrong_state(file: BankFile) -> Refusal:
@@ -72,7 +95,7 @@ def move(
     elif file.state != "LODGED":
         file = replace(file, lodged_by=person, lodged_at=tx.now)
     if state == "CONFIRMED":
-        eligible_at = morning_after(calendar, bank_day(file), file.return_days)
+        eligible_at = hold_ends_at(calendar, file)
         file = replace(file, confirmed_by=person, confirmed_at=tx.now, eligible_at=eligible_at)
     return arrive(tx, calendar, file, state)
 
@@ -110,7 +133,7 @@ async def follow(owner: Owner[P], tx: Tx, file: BankFile, *, holds_funds: bool) 
     said = partial(
         Observation,
         state=SAYS[state],
-        source="operator",
+        source="statement" if file.confirmed_by == STATEMENT else "operator",
         code=f"FILE_{file.state}",
         note=f"{file.id}. {file.note}",
         eligible_at=timestamp(file.eligible_at) if holds_funds and file.eligible_at else None,

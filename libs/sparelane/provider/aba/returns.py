@@ -11,7 +11,7 @@ from sparelane.messages import to_message
 from sparelane.payments.v1 import bank_files_pb2 as pb
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.aba import moves, reading
-from sparelane.provider.aba.file import MOVES, RETURN_REASONS, Direction, Line, direction_of
+from sparelane.provider.aba.file import RETURN_REASONS, UNSTATED, Direction, Line, direction_of
 from sparelane.provider.aba.store import FILES, LINES, RETURNS, Return
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.desk import Owner
@@ -20,7 +20,6 @@ from sparelane.provider.payment import P, Payment
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.merchants import read_calendar
 from sparelane.runtime.service import Service
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.writes import Command
@@ -64,7 +63,7 @@ class Returns(Generic[P]):
             for entry in entries
             if self._is_ours(reference := entry.reference.upper(), is_debit=entry.is_debit)
         ]
-        outcomes = await self._hear(tx, told, command.caller.person, "A returns file.")
+        outcomes = await self.hear(tx, told, command.caller.person, "A returns file.")
         return pb.ImportReturnsResponse(**Counter(outcomes), left_out=len(entries) - len(told))
 
     def _is_ours(self, reference: str, *, is_debit: bool) -> bool:
@@ -81,13 +80,13 @@ class Returns(Generic[P]):
         named, code = LINES.c.reference == request.reference, str(request.return_code)
         if not (found := await LINES.select(tx, named)):
             return not_found("bank_line", request.reference)
-        if not found[0].file_id or found[0].return_code not in ("", code):
+        if not found[0].file_id or found[0].return_code not in ("", UNSTATED, code):
             detail = "The line is in no file, or has been returned with another code."
             return Refusal("FAILED_PRECONDITION", f"BANK_LINE_{found[0].state}", detail)
-        await self._hear(tx, [Told(request.reference, code)], person, request.evidence)
+        await self.hear(tx, [Told(request.reference, code)], person, request.evidence)
         return to_message(pb.BankLine, (await LINES.select(tx, named))[0])
 
-    async def _hear(self, tx: Tx, told: Sequence[Told], person: str, evidence: str) -> list[str]:
+    async def hear(self, tx: Tx, told: Sequence[Told], person: str, evidence: str) -> list[str]:
         """What came of each: a field of ImportReturnsResponse."""
         named = any_of(LINES.c.reference, (each.reference for each in told)), LINES.c.file_id != ""
         # Files before lines, as everywhere.
@@ -129,16 +128,12 @@ class Returns(Generic[P]):
             )
         await RETURNS.insert(tx, new)
         await LINES.update(tx, returned)
+        moves.tell_of_lines(tx, "bank_lines.returned", returned)
         await observe(tx, self._owner, heard)
 
         # Only a file that has reached the bank can have a line returned.
-        calendar, shown = await read_calendar(tx), {line.file_id for line in returned}
-        lodged = [
-            moves.move(tx, calendar, file, "lodge", person=person, evidence=evidence)
-            for file in files.values()
-            if file.id in shown and (file.state, "lodge") in MOVES
-        ]
-        await FILES.update(tx, lodged)
+        shown = [files[file_id] for file_id in sorted({line.file_id for line in returned})]
+        await moves.presume(tx, shown, "lodge", person=person, evidence=evidence)
         return outcomes
 
     def _why_not(self, told: Told, line: Line, payment: Payment) -> str:
@@ -147,7 +142,7 @@ class Returns(Generic[P]):
             return f"gives {told.cents} cents, not {line.amount_cents}"
         if told.accounts and account_key(account.bsb, account.number) not in told.accounts:
             return "gives another account"
-        if line.return_code not in ("", told.code):
+        if told.code != UNSTATED and line.return_code not in ("", UNSTATED, told.code):
             return (
                 f"follows one with code {line.return_code}, so the file may have been lodged twice"
             )
@@ -158,7 +153,7 @@ def _observation(told: Told, line: Line, state: str, note: str) -> Observation:
     return Observation(
         payment_id=line.payment_id,
         state=state,
-        source="statement" if told.accounts else "operator",
+        source="operator" if told.cents is None else "statement",
         reference=line.reference,
         amount_cents=told.cents,
         code=RETURN_REASONS.get(told.code, "returned"),

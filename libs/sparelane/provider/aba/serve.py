@@ -4,7 +4,7 @@ from functools import partial
 
 from sparelane.messages import to_message
 from sparelane.payments.v1 import bank_files_pb2 as pb
-from sparelane.provider.aba import moves, queue
+from sparelane.provider.aba import moves, queue, sightings
 from sparelane.provider.aba.adapter import BankFiles
 from sparelane.provider.aba.file import Direction
 from sparelane.provider.aba.issuing import Issuer
@@ -39,6 +39,8 @@ def serve_bank_files(
     service.timer(FILES, "work_at", issuer.work)
     service.timer(FILES, "overdue_at", moves.note_overdue)
     service.timer(LINES, "overdue_at", partial(queue.note_overdue, direction))
+    shown = partial(sightings.note_sightings, owner, returns)
+    service.consume("reconciler", {("statement.showed",): shown})
     _serve_downloads(service)
 
 

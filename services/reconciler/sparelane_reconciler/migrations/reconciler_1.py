@@ -103,7 +103,10 @@ def upgrade() -> None:
         provider text PRIMARY KEY,
         cursor text NOT NULL,
         read_at timestamptz NOT NULL,
-        failures bigint NOT NULL
+        failures bigint NOT NULL,
+        lines bigint NOT NULL,
+        gross_cents bigint NOT NULL,
+        fee_cents bigint NOT NULL
     );
 
     CREATE TABLE report_lines (
@@ -119,4 +122,30 @@ def upgrade() -> None:
         read_at timestamptz NOT NULL
     );
     CALL append_only('report_lines');
+
+    CREATE TABLE stray_lines (
+        id text PRIMARY KEY,
+        reference text NOT NULL,
+        amount_cents bigint NOT NULL,
+        observation bytea NOT NULL,
+        verdict text NOT NULL,
+        account text NOT NULL,
+        postings bigint NOT NULL,
+        retry_at timestamptz
+    );
+    CREATE INDEX ON stray_lines (reference);
+    CREATE INDEX ON stray_lines (retry_at) WHERE retry_at IS NOT NULL;
+
+    CREATE TABLE awaited (
+        id text PRIMARY KEY,
+        kind text NOT NULL,
+        provider text NOT NULL,
+        amount_cents bigint NOT NULL,
+        merchant_id text NOT NULL,
+        subject_id text NOT NULL,
+        traceparent text NOT NULL,
+        due_at timestamptz
+    );
+    CREATE INDEX ON awaited (due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX ON awaited (merchant_id, due_at) WHERE due_at IS NOT NULL;
     """)

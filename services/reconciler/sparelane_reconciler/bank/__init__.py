@@ -1,0 +1,1 @@
+"""Imports bank statements, and matches their lines to what is expected at the bank."""
