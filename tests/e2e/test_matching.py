@@ -40,7 +40,9 @@ async def month(world, merchant):
 async def test_a_clean_month_opens_no_case(world, merchant, tmp_path):
     await world.control(sweep_percent=80)
     await book_at_bank(world, 50_000, text="TRANSFER", reference="Fund 2027-02")
-    await world.operator.post("/v1/platform-funding", amount_cents=50_000, bank_reference="FUND 2027-02")
+    await world.operator.post(
+        "/v1/platform-funding", amount_cents=50_000, bank_reference="FUND 2027-02"
+    )
     await month(world, merchant)
 
     path = tmp_path / "february.csv"
@@ -61,7 +63,7 @@ async def test_a_clean_month_opens_no_case(world, merchant, tmp_path):
 
 async def test_each_fault_that_is_planted_in_a_month_is_found(world, merchant):
     days = [world.day(n) for n in (7, 8, 9, 14, 15)]
-    in_report = dict(zip(("26000", "33000", "34000", "35000", "36000"), FAULTS, strict=True))
+    in_report = dict(zip(("32000", "33000", "34000", "35000", "36000"), FAULTS, strict=True))
     await world.control(
         statement_faults=dict(zip(days, FAULTS, strict=True)),
         report_faults=in_report | {"700": "missing"},

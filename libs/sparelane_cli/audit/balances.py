@@ -30,11 +30,9 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
     lines = [each for each in facts.books.report if each.provider not in apart]
     theirs = _presumed_cents(facts) + facts.adjusted_cents("provider_balance")
     in_suspense = _in_suspense(facts)
-    booked = {(each.reference, each.state) for each in facts.read_lines if not each.is_stray}
     for line, is_read in zip(lines, _find_read(lines, facts.read_lines), strict=True):
         theirs += line.net_cents if is_read else 0
-        is_unbooked = not is_read or ((key := (line.id, line.status)) in in_suspense and key not in booked)
-        if is_unbooked and _is_foreknown(facts, line):
+        if (not is_read or (line.id, line.status) in in_suspense) and _is_foreknown(facts, line):
             theirs += line.net_cents + line.fee_cents
     for leg in facts.legs:
         provider = leg.subject_id.partition("/")[0]
@@ -52,7 +50,10 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
 def _in_suspense(facts: Facts) -> set[tuple[str, str]]:
     """By state too: a payment's return is booked though another has borrowed its reference."""
     has_case = facts.under("UNMATCHED_MONEY")
-    return {(line.reference, line.state) for line in facts.read_lines if line.id in has_case}
+    strays = (line for line in facts.read_lines if line.id in has_case or line.is_explained)
+    # Of a duplicate, the first is booked.
+    booked = {(line.reference, line.state) for line in facts.read_lines if not line.is_stray}
+    return {(line.reference, line.state) for line in strays} - booked
 
 
 def _find_read(lines: Sequence[Line], read: Sequence[ReadLine]) -> list[bool]:
@@ -97,11 +98,12 @@ def _is_foreknown(facts: Facts, line: Line) -> bool:
 def _presumed_cents(facts: Facts) -> int:
     """Money out that we count as paid, with good cause, and that the provider does not."""
     cents = 0
+    left_out = facts.under("NOT_IN_REPORT") - {line.payment_id for line in facts.books.report}
     for each in facts.outgoing.values():
         if each.state == "SUCCEEDED" and facts.is_in_books(each.provider):
             entries = facts.sent.get(each.id, ())
             collection = facts.collections.get(each.attempt_id)
-            if (
+            if each.id in left_out or (
                 not any(entry.settled_at for entry in entries)
                 and facts.is_excused(each.id, entries[0].status if entries else "")
                 and (collection is None or collection.settles_to == "provider_balance")
