@@ -118,28 +118,28 @@ async def test_the_other_side_may_come_late_and_no_money_counts_twice(world, mer
         return *cents, dict(await open_kinds(world) - cases_before)
 
     top_up = {"merchant_id": merchant.id}
-    rows = (701, "Zed Quux top-up TU-1"), (702, "Zed Quux"), (-703, "Fee"), (704, "Zed Quux")
+    rows = (701, "Zed Quux top-up TU-101"), (702, "Zed Quux"), (-703, "Fee"), (704, "Zed Quux")
     await imported(world, statement(world.today, *rows))
     assert await gained() == (1_404, -1_404, {"UNMATCHED_BANK_LINE": 4})
 
-    for cents, reference in (701, "tu-1"), (702, "TU-2"), (704, "TU-4"):
+    for cents, reference in (701, "tu-101"), (702, "TU-102"), (704, "TU-104"):
         await world.operator.post(
             "/v1/top-ups", **top_up, amount_cents=cents, bank_reference=reference
         )
     assert await gained() == (1_404, 703, {"UNMATCHED_BANK_LINE": 1, "MATCH_SUGGESTED": 2})
 
     fee, lines = (await unmatched(world))[-703], await unmatched(world, "SUGGESTED")
-    path, pair = "/v1/statement-lines/match", {"reason": "Seen", "expected_ids": ["bank/TU-2"]}
+    path, pair = "/v1/statement-lines/match", {"reason": "Seen", "expected_ids": ["bank/TU-102"]}
     wrong = await world.operator.send("POST", path, json=pair | {"line_ids": [fee["id"]]})
     assert refusal(wrong)[1] == "AMOUNTS_DIFFER"
-    assert lines[702]["suggested_id"] == "bank/TU-2"
+    assert lines[702]["suggested_id"] == "bank/TU-102"
     await world.operator.post(path, line_ids=[lines[702]["id"]], **pair)
     await explain(world, fee["id"], "bank_fees")
     assert await gained() == (1_404, 0, {"MATCH_SUGGESTED": 1})
 
     # The line with the reference takes the top-up, so the suggested one is other money.
     await world.advance(days=1)
-    await imported(world, statement(world.today, (704, "TU-4")))
+    await imported(world, statement(world.today, (704, "TU-104")))
     assert await gained() == (2_108, -704, {"UNMATCHED_BANK_LINE": 1})
     told = await world.operator.list("/v1/cases")
     async with world.database("reconciler") as db:

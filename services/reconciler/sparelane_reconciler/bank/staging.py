@@ -51,11 +51,16 @@ def _in_order(key: str, given: str = "true", known: str = "true") -> str:
 def _pairings(format: str) -> Iterable[str]:
     yield _in_order(_WORDS)
     yield _in_order("mark_kind || mark", "mark != ''")
+    yield from _unless_marked_apart(format, "upper(text)")
     yield _BY_A_WORD
-    # Lines that one format marks differently are two, as when a day comes in several files.
+    yield from _unless_marked_apart(format, "''::text")
+
+
+def _unless_marked_apart(format: str, key: str) -> Iterable[str]:
+    """Lines that one format marks differently are two, as when a day comes in several files."""
     for kind in (f"'{format} {mark}'" for mark in _MARKS):
-        yield _in_order("''::text", f"mark_kind = {kind}", f"mark_kind != {kind}")
-    yield _in_order("''::text", "mark_kind = ''")
+        yield _in_order(key, f"mark_kind = {kind}", f"mark_kind != {kind}")
+    yield _in_order(key, "mark_kind = ''")
 
 
 def _plain(text: str, length: int) -> str:
