@@ -15,7 +15,8 @@ def statement(day, *rows, suffix="csv", first_number=1):
     return "".join(LAYOUTS[suffix][1](Statement(day, day, 0, closing, entries)))
 
 
-async def imported(world, content, **options):
+async def imported(world, content, account="main", **options):
+    options["account"] = account
     sent = await world.operator.send("POST", "/v1/statements", content=content, params=options)
     assert sent.is_success, sent.text
     await world.advance()

@@ -50,7 +50,7 @@ async def test_a_clean_month_opens_no_case(world, merchant, tmp_path):
     given = {"SPARELANE_URL": world.stack.ready.gateway, "SPARELANE_API_KEY": world.operator.key}
     first = (await sparelane("statements", "import", path, "--json", **given)).json
     assert first["entries"] == first["matched"] > 10
-    again = await imported(world, await download(world, "xml"), account="main")
+    again = await imported(world, await download(world, "xml"))
     assert (again["entries"], again["new_lines"]) == (first["entries"], 0)
 
     assert await world.operator.list("/v1/cases") == []
@@ -181,7 +181,7 @@ async def test_a_file_is_imported_whole_or_not_at_all(world, merchant):
         ("", {}, "UNREADABLE_FILE", "empty"),
         (off, {}, "CONTROL_TOTALS_DIFFER", "90.03"),
         (good.replace("AUD", "NZD"), {}, "WRONG_CURRENCY", "NZD"),
-        (good.replace("999999000", "888888000"), {}, "UNKNOWN_ACCOUNT", "main"),
+        (good.replace("999999000", "888888000"), {"account": ""}, "UNKNOWN_ACCOUNT", "main"),
         (statement(world.today, (9_002, "Rent")), {"account": "mian"}, "UNKNOWN_ACCOUNT", "main"),
         (aba, {}, "NOT_A_STATEMENT", "no proof"),
     ):

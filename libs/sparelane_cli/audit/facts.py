@@ -7,8 +7,6 @@ from functools import cached_property
 from typing import Final, TypeVar
 from zoneinfo import ZoneInfo
 
-from sparelane.reconciler.v1.statements_pb2 import BankPosition
-
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate, MandateVersion
@@ -20,6 +18,7 @@ from sparelane.payments.v1.payments_pb2 import Evidence
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.cases_pb2 import Case
 from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
+from sparelane.reconciler.v1.statements_pb2 import BankPosition
 from sparelane_cli.audit.books import Books, DisputeEntry, Entry
 from sparelane_cli.audit.payments import Outgoing, list_outgoing, stand_in
 

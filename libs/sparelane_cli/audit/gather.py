@@ -6,8 +6,6 @@ from dataclasses import replace
 from typing import Any, Final, TypeVar
 from zoneinfo import ZoneInfo
 
-from sparelane.reconciler.v1.statements_pb2 import BankPosition, GetBankPositionRequest
-
 from sparelane.attempts.v1.attempts_pb2 import Attempt, ListAttemptsRequest
 from sparelane.attempts.v1.disputes_pb2 import ListDisputesRequest
 from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest, ListMandateVersionsRequest
@@ -24,6 +22,7 @@ from sparelane.payments.v1.payments_pb2 import ListEvidenceRequest
 from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest, ListRefundsRequest
 from sparelane.reconciler.v1.cases_pb2 import ListCasesRequest
 from sparelane.reconciler.v1.reconciler_pb2 import ListReadLinesRequest
+from sparelane.reconciler.v1.statements_pb2 import BankPosition, GetBankPositionRequest
 from sparelane.runtime import contracts
 from sparelane.runtime.client import Client
 from sparelane_cli.audit.books import read_books

@@ -37,6 +37,7 @@ class Result(msgspec.Struct):
     runs: list[Run]
     # Of the larger run's time per line to the smaller's.
     ratio: float
+    # Of any one process.
     peak_memory_mb: int
     violations: int
 
@@ -112,7 +113,7 @@ async def bench_statements(lines: int, file_format: str) -> Result:
             path = Path(folder, "statement")
             small, large = [await _run(rehearsal, each, path, file_format) for each in sizes]
             violations = await rehearsal.count_violations()
-    peak = max(usage.peak_memory_mb for run in (small, large) for usage in run.processes.values())
+    peak = max(each.largest_memory_mb for run in (small, large) for each in run.processes.values())
     ratio = round(large.ms_per_line / small.ms_per_line, 2)
     return Result(file_format, [small, large], ratio, peak, violations)
 
@@ -124,4 +125,5 @@ def describe(result: Result) -> str:
         for run in result.runs
     ]
     lines.append(f"Ratio      {result.ratio:9.2f}")
+    lines.append(f"Largest    {result.peak_memory_mb:9} MB, of any one process")
     return with_costs(lines, result.violations, result.runs[-1].processes)

@@ -14,6 +14,8 @@ SAMPLE_SECONDS: Final = 0.5
 
 class Usage(msgspec.Struct):
     peak_memory_mb: int = 0
+    # Of any one of its processes. PostgreSQL has one for each connection.
+    largest_memory_mb: int = 0
     cpu_seconds: float = 0
 
 
@@ -27,8 +29,10 @@ async def measuring(pids: Mapping[str, int]) -> AsyncIterator[dict[str, Usage]]:
         cpu_seconds = {}
         for name, pid in pids.items():
             family = [each for each in processes if pid in (each.pid, each.info["ppid"])]
-            memory_bytes, cpu_seconds[name] = _read(family)
-            usages[name].peak_memory_mb = max(usages[name].peak_memory_mb, memory_bytes // 10**6)
+            memory_bytes, largest_bytes, cpu_seconds[name] = _read(family)
+            usage = usages[name]
+            usage.peak_memory_mb = max(usage.peak_memory_mb, memory_bytes // 10**6)
+            usage.largest_memory_mb = max(usage.largest_memory_mb, largest_bytes // 10**6)
         return cpu_seconds
 
     async def keep_sampling() -> None:
@@ -46,9 +50,9 @@ async def measuring(pids: Mapping[str, int]) -> AsyncIterator[dict[str, Usage]]:
         usages[name].cpu_seconds = round(cpu_seconds - before[name], 2)
 
 
-def _read(family: list[psutil.Process]) -> tuple[int, float]:
-    """Resident bytes, and CPU seconds so far."""
-    private_bytes = shared_bytes = 0
+def _read(family: list[psutil.Process]) -> tuple[int, int, float]:
+    """Resident bytes of all and of the largest, and CPU seconds so far."""
+    private_bytes = shared_bytes = largest_bytes = 0
     cpu_seconds = 0.0
     for process in family:
         with suppress(psutil.NoSuchProcess):
@@ -57,5 +61,6 @@ def _read(family: list[psutil.Process]) -> tuple[int, float]:
             shared = getattr(memory, "shared", 0)
             private_bytes += memory.rss - shared
             shared_bytes = max(shared_bytes, shared)
+            largest_bytes = max(largest_bytes, memory.rss)
             cpu_seconds += cpu.user + cpu.system + cpu.children_user + cpu.children_system
-    return private_bytes + shared_bytes, cpu_seconds
+    return private_bytes + shared_bytes, largest_bytes, cpu_seconds

@@ -4,10 +4,10 @@ from typing import Final
 
 import msgspec
 from pydantic import TypeAdapter
-from sparelane.reconciler.v1.statements_pb2 import UploadStatementRequest
 from starlette.requests import Request
 from starlette.responses import Response
 
+from sparelane.reconciler.v1.statements_pb2 import UploadStatementRequest
 from sparelane.runtime import contracts
 from sparelane.runtime.service import Service
 from sparelane.statements.text import FILE_BYTES_MAX, TOO_LARGE

@@ -2,13 +2,12 @@
 
 from typing import cast
 
-from sparelane.reconciler.v1.statements_pb2 import Rebooking
-
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, instant
 from sparelane.money import CURRENCY
 from sparelane.payments.v1.payments_pb2 import Fee
 from sparelane.reconciler.v1.reconciler_pb2 import ReportLine
+from sparelane.reconciler.v1.statements_pb2 import Rebooking
 from sparelane.runtime.database import Tx
 from sparelane_ledger import books
 from sparelane_ledger.accounts import ACCOUNTS, CASH, Account, Posting

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
-from sparelane.reconciler.v1.statements_pb2 import ExplainLineRequest, Rebooking
-
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.evidence import is_accounted_for
 from sparelane.provider.relay import tell_owners
 from sparelane.reconciler.v1.reconciler_pb2 import ReportLine
+from sparelane.reconciler.v1.statements_pb2 import ExplainLineRequest, Rebooking
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.client import Client

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Final
 
-from sparelane.reconciler.v1.statements_pb2 import Rebooking
-
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.money import dollars
 from sparelane.payments.v1.bank_files_pb2 import Sighting
+from sparelane.reconciler.v1.statements_pb2 import Rebooking
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Condition
