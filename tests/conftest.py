@@ -1,6 +1,9 @@
+import re
+
 import pytest
 from hypothesis import settings
 from world import run_world
+from xdist.scheduler import LoadFileScheduling
 
 # The same examples on every run, so that a failure can be repeated.
 settings.register_profile(
@@ -13,6 +16,18 @@ def pytest_collection_modifyitems(items):
     """Files that ask for more time go first, so that no worker is left with one at the end."""
     slow = {item.path for item in items if item.get_closest_marker("timeout")}
     items.sort(key=lambda item: item.path not in slow)
+
+
+class ByStack(LoadFileScheduling):
+    """The conformance tests share a stack by adapter, which is their first parameter."""
+
+    def _split_scope(self, nodeid):
+        adapter = re.match(r"tests/conformance/[^\[]+\[(\w+)", nodeid)
+        return adapter[1] if adapter else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByStack(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 @pytest.fixture(scope="module")

@@ -81,10 +81,9 @@ class Merchant(Caller):
         await self.post("/v1/customers", reference=reference, name="Test payer")
         return reference
 
-    async def mandate(self, customer, *tokens, rail="card", **terms):
-        return await self.post(
-            "/v1/mandates", **mandate_terms(customer, *tokens, rail=rail, **terms)
-        )
+    async def mandate(self, customer, *tokens, **terms):
+        terms = self.world.mandate_terms(customer, *tokens, **terms)
+        return await self.post("/v1/mandates", **terms)
 
     def terms(self, customer, **terms):
         """The body of a bill for $100 that is due in ten days."""
@@ -96,7 +95,7 @@ class Merchant(Caller):
             **terms,
         }
 
-    async def bill(self, *tokens, rail="card", **terms):
+    async def bill(self, *tokens, rail=None, **terms):
         """A bill for a new customer, whose mandate has those methods."""
         customer = await self.customer()
         await self.mandate(customer, *tokens, rail=rail)
@@ -105,7 +104,8 @@ class Merchant(Caller):
     async def bills(self, methods, **terms):
         """In batches: a bill for each tuple of tokens, each for a customer of its own."""
         customers = [f"customer-{next(_numbers)}" for _ in methods]
-        mandates = [mandate_terms(c, *each) for c, each in zip(customers, methods, strict=True)]
+        pairs = zip(customers, methods, strict=True)
+        mandates = [self.world.mandate_terms(customer, *tokens) for customer, tokens in pairs]
         await self.batch("customers", [{"reference": c, "name": "Test payer"} for c in customers])
         await self.batch("mandates", mandates)
         return await self.batch("bills", [self.terms(c, **terms) for c in customers])
@@ -185,6 +185,9 @@ class Merchant(Caller):
 
 
 class World:
+    # Of a method that names none.
+    rail = "card"
+
     def __init__(self, stack, http, now):
         self.stack = stack
         self.http = http
@@ -197,6 +200,9 @@ class World:
 
     def day(self, days):
         return str(self.today + timedelta(days=days))
+
+    def mandate_terms(self, customer, *tokens, rail=None, **terms):
+        return mandate_terms(customer, *tokens, rail=rail or self.rail, **terms)
 
     async def merchant(self, **settings):
         return Merchant(self, await self.operator.post("/v1/merchants", name="Water", **settings))

@@ -28,7 +28,7 @@ class Services:
         nats_url: str,
         smtp_url: str,
         clock: datetime | None,
-        replicas: int,
+        replicas: int | Mapping[str, int],
         providers: Sequence[str] = ("sandbox",),
         settings: Mapping[str, str] | None = None,
         profiles: Profiles | None = None,
@@ -36,8 +36,10 @@ class Services:
         def addresses(count: int) -> list[str]:
             return [f"{HOST}:{reserve_port(exits)}" for _ in range(count)]
 
+        counts = dict.fromkeys(SERVICES, replicas) if isinstance(replicas, int) else replicas
         self.grpc: dict[str, list[str]] = {
-            name: addresses(1 if name in HTTP_SERVICES else replicas) for name in SERVICES
+            name: addresses(1 if name in HTTP_SERVICES else counts.get(name, 1))
+            for name in SERVICES
         }
         self._http = dict(zip(HTTP_SERVICES, addresses(len(HTTP_SERVICES)), strict=True))
         peers = {

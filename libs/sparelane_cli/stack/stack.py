@@ -1,7 +1,7 @@
 """Brings up the servers, the databases and every service, and takes them down again."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 from pathlib import Path
@@ -40,7 +40,7 @@ class Stack:
         self,
         exits: AsyncExitStack,
         clock: datetime | None,
-        replicas: int,
+        replicas: int | Mapping[str, int],
         servers: Servers | None,
         provider: str,
         settings: dict[str, str] | None,
@@ -120,7 +120,7 @@ async def run_stack(
     data: Path,
     *,
     clock: datetime | None = None,
-    replicas: int = 1,
+    replicas: int | Mapping[str, int] = 1,
     ready_file: Path | None = None,
     servers: Servers | None = None,
     provider: str = "sandbox",
@@ -132,7 +132,7 @@ async def run_stack(
     With a `clock`, time stands still there until it is advanced. `servers` takes the place of the
     private PostgreSQL and NATS, and must serve no other stack. `provider` is the adapter that new
     payments go through. `settings` are for every service, named without their prefix.
-    `profiles` has further options, by profile.
+    `profiles` has further options, by profile. `replicas` is for every service, or by service.
     """
     stack = Stack(data, ready_file)
     async with AsyncExitStack() as exits:

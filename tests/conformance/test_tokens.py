@@ -1,12 +1,15 @@
-"""How a $100 bill ends with each of the sandbox's tokens. All go through one run of the clock."""
+"""How a $100 bill ends with each of the sandbox's tokens."""
 
-import asyncio
 from typing import NamedTuple
 
 import pytest
 from world import pick
 
+from conformance.stories import END, story
+from sparelane.provider.adapter import Reporting
 from sparelane_sandbox.behaviours import TOKENS
+
+pytestmark = pytest.mark.needs(role=Reporting)
 
 FEES = {"card": 170, "becs": 100, "payto": 100}
 
@@ -28,6 +31,13 @@ class Ending(NamedTuple):
     cases: set
     payouts: list
     balance: dict
+
+    def whenever_declined(self):
+        """The same, whether a declined charge had been accepted first or not."""
+        return self._replace(
+            attempts=[DECLINED if each == DISHONOURED else each for each in self.attempts],
+            collections=[each for each in self.collections if each != "FAILED"],
+        )
 
 
 def endings(rail):
@@ -60,7 +70,7 @@ def endings(rail):
         cases, debt = set() if rail == "becs" else {"DISPUTE"}, {"available": -cents - 1_500}
         return Ending("EXCEPTION", [CHARGED_BACK], [charge], ["DISPUTED"], cases, paid, debt)
 
-    return {
+    usual = {
         "ok ok": collected(),
         "hard_decline": failed(),
         "hard_decline ok": collected(declines=1),
@@ -86,87 +96,76 @@ def endings(rail):
         "dispute_more ok": disputed(11_000),
         "late_fee ok": collected()._replace(balance={"available": -250}),
     }
+    with_a_result_at_once = {
+        "reused_reference ok": uncertain("succeeded", "REUSED_REFERENCE"),
+        # The second $100 goes back to the payer. The merchant is paid once, and bears both fees.
+        "late_success ok": collected()._replace(
+            attempts=[SETTLED] * 2,
+            charges=["succeeded"] * 2,
+            collections=["ELIGIBLE"] * 2,
+            balance={"available": -FEES[rail]},
+        ),
+    }
+    coded = {
+        "card": {"visa_43": failed(), "visa_51": failed(4), "mastercard_03": failed()},
+        "becs": {"becs_2": failed(), "becs_6": failed(2)},
+    }
+    return usual | coded.get(rail, {}) | ({} if rail == "becs" else with_a_result_at_once)
 
 
 ENDINGS = {(rail, tokens): end for rail in FEES for tokens, end in endings(rail).items()}
-ENDINGS["card", "reused_reference ok"] = ENDINGS["card", "wrong_amount ok"]._replace(
-    cases={"UNKNOWN_OUTCOME", "REUSED_REFERENCE"}
-)
-# The second $100 goes back to the payer. The merchant is paid once, and bears both fees.
-ENDINGS["card", "late_success ok"] = Ending(
-    "COLLECTED",
-    [SETTLED, SETTLED],
-    ["succeeded", "succeeded"],
-    ["ELIGIBLE", "ELIGIBLE"],
-    set(),
-    [("succeeded", 9_830)],
-    {"available": -170},
-)
-
-
-@pytest.fixture(scope="module")
-async def bills(module_world):
-    """Each has a merchant of its own, so that balances and payouts tell of it alone."""
-    world = module_world
-
-    async def submit(rail, tokens):
-        merchant = await world.merchant()
-        return merchant, await merchant.bill(*tokens.split(), rail=rail)
-
-    # Gives `reused_reference` a reference to take.
-    await (await world.merchant()).bill("ok", due_date=world.day(4))
-    submitted = await asyncio.gather(*(submit(*case) for case in ENDINGS))
-    await world.advance(days=33)
-    yield dict(zip(ENDINGS, submitted, strict=True))
-    assert await world.violations() == []
+# The payer's last notice, and the merchant's last news of the bill.
+TOLD = {
+    "ok ok": ("RECEIPT", "bill.collected"),
+    "insufficient_funds": ("COLLECTION_FAILED", "bill.failed"),
+    "authentication_required ok": ("ACTION_NEEDED", "bill.failed"),
+    "late_return ok": ("PAYMENT_REVERSED", "bill.reversed"),
+}
 
 
 @pytest.mark.parametrize(("rail", "tokens"), ENDINGS)
-async def test_a_token_ends_as_designed(bills, rail, tokens):
-    merchant, bill = bills[rail, tokens]
-    attempts = await merchant.attempts(bill)
-    cases = await merchant.world.operator.list("/v1/cases", bill_id=bill["id"], state="OPEN")
+@story
+async def test_a_token_ends_as_designed(world, merchant, rail, tokens):
+    bill = await merchant.bill(*tokens.split(), rail=rail)
+    yield END
 
-    assert ENDINGS[rail, tokens] == Ending(
+    attempts = await merchant.attempts(bill)
+    cases = await world.operator.list("/v1/cases", bill_id=bill["id"], state="OPEN")
+
+    differences = world.entry.endings.get(tokens.split()[0], {})
+    expected = ENDINGS[rail, tokens]._replace(**differences)
+    ending = Ending(
         bill=await merchant.state(bill),
         attempts=pick(attempts, "state", "execution", "outcome"),
-        charges=[status for status, _ in await merchant.world.charges(bill)],
+        charges=[status for status, _ in await world.charges(bill)],
         collections=pick(await merchant.collections(bill), "state"),
         cases=set(pick(cases, "kind")),
         payouts=await merchant.paid_out(),
         balance=await merchant.balance(),
     )
+    if world.entry.accepts_first:
+        expected, ending = expected.whenever_declined(), ending.whenever_declined()
+    assert ending == expected, f"{ending}\nis not\n{expected}"
     assert set(pick(attempts, "rail", "authorization")) == {(rail, "AUTHORIZED")}
+    if tokens in TOLD:
+        last_notice, last_event = TOLD[tokens]
+        assert pick(await merchant.of(bill, "notices"), "kind")[-1] == last_notice
+        assert pick(await merchant.timeline(bill), "type").count(last_event) == 1
 
 
 def test_every_token_has_an_ending():
-    assert {tokens.split()[0] for _, tokens in ENDINGS} == set(TOKENS)
+    assert {tokens.split()[0] for _, tokens in ENDINGS} >= set(TOKENS)
 
 
-@pytest.mark.parametrize(
-    ("tokens", "last_notice", "last_event"),
-    [
-        ("ok ok", "RECEIPT", "bill.collected"),
-        ("insufficient_funds", "COLLECTION_FAILED", "bill.failed"),
-        ("authentication_required ok", "ACTION_NEEDED", "bill.failed"),
-        ("late_return ok", "PAYMENT_REVERSED", "bill.reversed"),
-    ],
-)
-@pytest.mark.parametrize("rail", FEES)
-async def test_payer_and_merchant_are_told_how_a_bill_ended(
-    bills, rail, tokens, last_notice, last_event
-):
-    merchant, bill = bills[rail, tokens]
+@story
+async def test_money_that_matches_nothing_goes_to_suspense_with_a_case(world, merchant):
+    await merchant.pay_now("wrong_amount")
+    yield END
 
-    assert pick(await merchant.of(bill, "notices"), "kind")[-1] == last_notice
-    assert pick(await merchant.timeline(bill), "type").count(last_event) == 1
-
-
-async def test_money_that_matches_nothing_goes_to_suspense_with_a_case(bills, module_world):
-    operator = module_world.operator
+    operator = world.operator
     misreported = [
         charge["amount_cents"] - charge["fee_cents"]
-        for charge in await module_world.books("charges")
+        for charge in await world.books("charges")
         if charge["token"].startswith(("wrong_amount", "reused_reference"))
     ]
 
@@ -176,10 +175,14 @@ async def test_money_that_matches_nothing_goes_to_suspense_with_a_case(bills, mo
     assert ("suspense", -sum(misreported)) in pick(accounts, "name", "balance_cents")
 
 
-async def test_the_books_hold_what_the_provider_holds(bills, module_world):
-    at_provider = await module_world.http.get(f"{module_world.stack.ready.sandbox}/books/balance")
+@story
+async def test_the_books_hold_what_the_provider_holds(world, merchant):
+    await merchant.pay_now("ok")
+    yield END
 
-    trial = await module_world.operator.get("/v1/trial-balance")
+    at_provider = await world.http.get(f"{world.stack.ready.sandbox}/books/balance")
+
+    trial = await world.operator.get("/v1/trial-balance")
     accounts = dict(pick(trial["accounts"], "name", "balance_cents"))
     assert accounts["provider_balance"] == at_provider.json()["balance_cents"]
     assert sum(accounts.values()) == 0

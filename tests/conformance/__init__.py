@@ -1,0 +1,1 @@
+"""What every adapter must get right. `adapters.py` says who takes part."""
