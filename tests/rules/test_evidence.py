@@ -16,7 +16,7 @@ from sparelane_reconciler.policy import next_look_up
 
 ADAPTER, QUERY, WEBHOOK, REPORT = "adapter", "provider_query", "provider_webhook", "statement"
 # A bounce is only in a report, and for a live payment it takes a look-up to settle.
-OUTCOMES = [said for said in SAID if said not in (*SILENT, "bounced")]
+OUTCOMES = [said for said in SAID if said not in (*SILENT, "bounced", "deducted")]
 
 
 def hear(payment, source, said, *, holder=None, checking="", **fields):

@@ -3,6 +3,7 @@
 import hmac
 import json
 import random
+from collections import Counter
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,7 +14,7 @@ from aiohttp.test_utils import TestServer
 from pydantic import ValidationError
 
 from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider.evidence import weigh
+from sparelane.provider.evidence import is_accounted_for, weigh
 from sparelane.provider.gocardless import GoCardlessAdapter, Options
 from sparelane.provider.payment import Payment
 from sparelane.refusal import Refusal
@@ -39,6 +40,7 @@ CHARGE = Payment(
 )
 KNOWN = replace(CHARGE, status="PENDING", provider_reference="PM1")
 REFUND = replace(CHARGE, id="re_1", kind="refund", charge_reference="PM1")
+SENT = replace(REFUND, status="PENDING", provider_reference="X1")
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +101,7 @@ def failed(*events):
 
 USED = error(409, "idempotent_creation_conflict", links={"conflicting_resource_id": "PM1"})
 THROTTLED = error(429, "rate_limit_exceeded")
+FUNDS_RETURNED = 200, {"refunds": payment("funds_returned")[1]["payments"]}
 WRONG_TOTAL = error(422, "total_amount_confirmation_invalid")
 
 
@@ -137,6 +140,12 @@ WRONG_TOTAL = error(422, "total_amount_confirmation_invalid")
         ),
         ("cancel", CHARGE, [listing("payments", [])], "not_found", ""),
         ("send", REFUND, [error(500, "internal")], "unavailable", ""),
+        ("send", REFUND, [error(401, "access_token_revoked")], "unavailable", ""),
+        ("send", REFUND, [(404, "<html>a proxy</html>")], "unavailable", ""),
+        ("send", REFUND, [error(404, "resource_not_found")], "rejected", ""),
+        ("send", REFUND, [error(403, "insufficient_permissions")], "rejected", ""),
+        ("look_up", replace(SENT, status="DECLINED"), [FUNDS_RETURNED], "declined", ""),
+        ("look_up", replace(SENT, status="SUCCEEDED"), [FUNDS_RETURNED], "returned", ""),
         ("send", REFUND, [payment("paid_out"), WRONG_TOTAL, payment("paid_out")], "rejected", ""),
         (
             "send",
@@ -176,7 +185,7 @@ async def hear(*events, secret="new", **given):
     [
         (event("confirmed"), [("charge", "succeeded", "")]),
         (event("failed", "insufficient_funds"), [("charge", "declined", "")]),
-        (event("failed", "sunspots"), [("charge", "unrecognised", "")]),
+        (event("failed", "sunspots"), [("charge", "declined", "")]),
         (event("teleported"), [("charge", "unrecognised", "")]),
         (event("late_failure_settled"), [("charge", "returned", "")]),
         (event("charged_back"), [("charge", "disputed", "opened")]),
@@ -192,6 +201,19 @@ async def hear(*events, secret="new", **given):
 )
 async def test_what_an_event_says(told, heard):
     assert [(s.kind, s.state, s.dispute.state) for s in await hear(told)] == heard
+
+
+@pytest.mark.parametrize(
+    ("known", "told"),
+    [
+        (SENT, event("refund_settled", resource="refund")),
+        (replace(KNOWN, provider_reference="X1"), event("failed", "sunspots")),
+    ],
+)
+async def test_an_event_that_proves_no_outcome_only_causes_a_look_up(known, told):
+    (seen,) = await hear(told)
+    found = weigh(known, seen, reference_holder=None, checking="", now=NOW)
+    assert (found.verdict, found.payment) == ("verify", known)
 
 
 async def test_an_event_is_the_same_evidence_in_any_batch():
@@ -239,6 +261,8 @@ async def report_of(items, amount, *, page_rows=500, status="paid"):
 
     def answer(request):
         name, start = request.path[1:], int(request.query.get("after", 0))
+        if name == "payouts/PO1":
+            return 200, {"payouts": payout}
         if name != "payout_items":
             is_wanted = name == "payouts" and request.query.get("status", status) == status
             return listing(name, [payout] * is_wanted)
@@ -248,6 +272,10 @@ async def report_of(items, amount, *, page_rows=500, status="paid"):
         rows = [{"type": t, "amount": a, "links": {"payment": p}} for t, a, p in items[start:end]]
         return listing(name, rows, str(end) if end < len(items) else None)
 
+    return await read_all(answer)
+
+
+async def read_all(answer):
     lines, cursor = [], ""
     async with answering(answer) as adapter:
         while True:
@@ -298,3 +326,72 @@ async def test_what_no_known_item_explains_is_never_taken_for_rounding(items, st
     read = await report_of(items, 500, status=status)
     assert [(line.kind, line.net_cents) for line in read] == lines
     assert not any(line.fee_cents for line in read)
+
+
+def account(days, events, sent):
+    """A payout on each day from 1 March, with an item to a page. `sent` counts the rows listed."""
+    payouts = {
+        f"PO{day}": {
+            "id": f"PO{day}",
+            "status": "paid",
+            "amount": sum(cents for _, cents, _ in items),
+            "currency": "AUD",
+            "created_at": f"2027-03-{day:02}T06:00:00.000Z",
+        }
+        for day, items in enumerate(days, 1)
+    }
+
+    def answer(request):
+        (name, _, wanted), query = request.path[1:].partition("/"), request.query
+        if wanted:
+            return 200, {name: payouts[wanted]}
+        if name == "payout_items":
+            items, at = days[int(query["payout"][2:]) - 1], int(query.get("after", 0))
+            row = dict(zip(("type", "amount", "links"), items[at], strict=True))
+            return listing(name, [row], str(at + 1) if at + 1 < len(items) else None)
+        since, until = query.get("created_at[gte]", ""), query.get("created_at[lte]", "9")
+        rows = [
+            row
+            for row in (events if name == "events" else payouts.values())
+            if since <= row["created_at"] <= until
+            and all(row[key] == query[key] for key in ("action", "status") if key in query)
+        ]
+        sent[name] += len(rows)
+        return listing(name, rows)
+
+    return answer
+
+
+async def test_a_backlog_is_listed_once_and_a_cancelled_chargeback_waits_for_its_money():
+    days = [[("payment_paid_out", 100, {"payment": f"PM{d}{n}"}) for n in "ab"] for d in range(9)]
+    days[-1].append(("payment_paid_out", 100, {"payment": "X1"}))
+
+    lines = await read_all(account(days, [event("chargeback_cancelled")], sent := Counter()))
+
+    assert [line.reference for line in lines if line.kind == "sweep"] == [
+        f"PO{day}" for day in range(1, 10)
+    ]
+    assert [line.reference for line in lines if line.dispute.state == "won"] == ["X1"]
+    # The last look for more shows the newest again.
+    assert sent == {"payouts": 10, "events": 1}
+
+
+@pytest.mark.parametrize(
+    ("status", "ends"), [("PENDING",) * 2, ("DECLINED",) * 2, ("SUCCEEDED", "RETURNED")]
+)
+async def test_neither_item_of_a_bounced_refund_says_that_it_was_paid(status, ends):
+    days = [
+        [("payment_paid_out", 5000, {"payment": "PM1"})]
+        + [("payment_refunded", -1000, {"refund": name}) for name in ("X1", "X2")],
+        [("refund_funds_returned", 1000, {"refund": "X1"})],
+    ]
+    lines = await read_all(account(days, [event("failed", resource="refund")], Counter()))
+
+    deducted, paid, returned = (line for line in lines if line.kind == "refund")
+    assert (paid.state, deducted.net_cents, returned.net_cents) == ("succeeded", -1000, 1000)
+    refund = replace(SENT, status=status)
+    for line in deducted, returned:
+        found = weigh(refund, line, reference_holder=None, checking="", now=NOW)
+        refund = found.payment
+        assert (refund.status, found.case) == (ends, "")
+        assert is_accounted_for(line, found.verdict)

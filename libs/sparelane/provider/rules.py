@@ -19,6 +19,7 @@ Said = Literal[
     "returned",
     "bounced",  # In a report: its money is back, whether or not it had succeeded.
     "disputed",  # It succeeded, and this is news of a dispute about it.
+    "deducted",  # The provider has taken a refund's money from us, and may yet fail to deliver it.
     "fee",  # The provider has charged or credited a fee for it.
     "prepared",  # It has a reference, and can now be sent.
     "not_found",

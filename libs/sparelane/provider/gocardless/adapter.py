@@ -22,6 +22,9 @@ _RESOURCES: Final = {"charge": "payments", "refund": "refunds"}
 _SCHEMES: Final = {"becs": "becs", "payto": "pay_to"}
 _CLOCK_SKEW_MAX: Final = timedelta(days=1)
 
+# A read that is refused so will be refused again.
+_LASTING: Final = (400, 403, 404, 410, 422)
+
 
 class _Batch(msgspec.Struct):
     events: list[msgspec.Raw]
@@ -108,6 +111,8 @@ class GoCardlessAdapter(Charging, Reporting, HostingSetups):
         try:
             charge = await self._api.get("payments", refund.charge_reference, Transaction)
         except Fault as fault:
+            if fault.http_status in _LASTING:
+                raise Fault(422, fault.word, fault.body) from None
             raise fault.as_unsent() from None
         return charge.amount_refunded
 

@@ -9,7 +9,7 @@ import msgspec
 from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation
 from sparelane.provider.gocardless.api import NOT_SENT, Fault
 from sparelane.provider.gocardless.objects import Event, Transaction
-from sparelane.provider.payment import Payment
+from sparelane.provider.payment import REFUSED, Payment
 
 _PENDING: Final = ("created", "pending_customer_approval", "pending_submission", "submitted")
 _STATUSES: Final[Mapping[str, Mapping[str, str]]] = {
@@ -50,7 +50,7 @@ _ACTIONS: Final[Mapping[str, tuple[str, str, Mapping[str, str]]]] = {
     "refunds": (
         "refund",
         "refund",
-        {**_STATUSES["refund"], "failed": "declined", "refund_settled": "succeeded"},
+        {**_STATUSES["refund"], "failed": "declined", "refund_settled": "deducted"},
     ),
     "mandates": (
         "mandate",
@@ -114,6 +114,9 @@ def read_transaction(payment: Payment, found: Transaction, events: Sequence[Even
     )
     if seen.state == "disputed":
         seen.dispute.CopyFrom(DisputeNews(reference=found.id, state="opened"))
+    if found.status == "funds_returned" and payment.status in REFUSED:
+        # The money of a refund that is known to have bounced. It was never paid.
+        seen.state = "declined"
     if seen.state != "declined":
         return seen
 
@@ -144,7 +147,7 @@ def read_event(event: Event, payload: bytes) -> Observation | None:
     is_failure = (kind, event.action) == ("charge", "failed")
     seen = Observation(
         kind=kind,
-        state="unrecognised" if is_failure and cause not in _DECLINES else state,
+        state=state,
         source="provider_webhook",
         bare=True,
         event_id=event.id,

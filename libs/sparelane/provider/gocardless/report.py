@@ -1,6 +1,6 @@
 """GoCardless's payouts as the report: each one's items, page by page, and then the payout."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Final
@@ -23,7 +23,7 @@ _MOVEMENTS: Final[Mapping[tuple[str, bool], tuple[str, str]]] = {
     ("payment_charged_back", False): ("charge", "disputed"),
     ("payment_charged_back", True): ("charge", "disputed"),
     ("payment_refunded", False): ("refund", "succeeded"),
-    ("refund_funds_returned", True): ("refund", "returned"),
+    ("refund_funds_returned", True): ("refund", "bounced"),
 }
 _FEES: Final = ("gocardless_fee", "app_fee", "surcharge_fee")
 
@@ -45,6 +45,12 @@ class _Cursor(msgspec.Struct):
     since: datetime | None = None
     done: list[str] = []
     reading: _Reading | None = None
+    # The later payouts that have been listed, newest first.
+    unread: list[str] = []
+    # Until their money is back: payments whose chargeback was cancelled, and refunds that failed.
+    won: set[str] = set()
+    failed: set[str] = set()
+    last_failed_at: datetime | None = None
     # Those last seen bounced, which GoCardless may send again, and how often any has turned.
     bounced: list[str] = []
     turns: int = 0
@@ -66,20 +72,44 @@ async def read_report(api: Api, name: str, options: Options, position: str) -> R
         if options.settles_to == "merchant":
             (line.merchant_id,), line.payout_reference = options.merchants, payout.id
     lines = [line for _, line in told]
-    return Report(lines, msgspec.json.encode(cursor).decode(), is_last=reading is None)
+    return Report(
+        lines, msgspec.json.encode(cursor, order="deterministic").decode(), is_last=reading is None
+    )
 
 
 async def _next_payout(api: Api, cursor: _Cursor) -> _Reading | None:
-    query = {"currency": CURRENCY}
-    if cursor.since:
-        query["created_at[gte]"] = timestamp(cursor.since)
-    unread = [p async for p in api.each("payouts", query, Payout) if p.id not in cursor.done]
-    oldest = min(unread, key=lambda each: (each.created_at, each.id), default=None)
-    if oldest is None or oldest.status == "pending":
+    if not cursor.unread:
+        query = {"currency": CURRENCY, **_from(cursor.since)}
+        listed = [(p.created_at, p.id) async for p in api.each("payouts", query, Payout)]
+        cursor.unread = [name for _, name in sorted(listed)[::-1] if name not in cursor.done]
+    if not cursor.unread:
+        return None
+    oldest = await api.get("payouts", cursor.unread[-1], Payout)
+    if oldest.status == "pending":
         return None
     if oldest.status not in ("paid", "bounced"):
         raise Fault(200, f"payout {oldest.id} has the unknown status {oldest.status[:40]!r}")
+    cursor.unread.pop()
+    query = {
+        "resource_type": "payments",
+        "action": "chargeback_cancelled",
+        "created_at[lte]": timestamp(oldest.created_at),
+        **_from(cursor.first_at and cursor.since),
+    }
+    cursor.won |= {each.links.payment or "" async for each in api.each("events", query, Event)}
     return _Reading(oldest)
+
+
+def _from(at: datetime | None) -> dict[str, str]:
+    return {"created_at[gte]": timestamp(at)} if at else {}
+
+
+async def _note_failed_refunds(api: Api, cursor: _Cursor) -> None:
+    """A refund's item says only that its money was deducted, which is so even if it bounced."""
+    query = {"resource_type": "refunds", "action": "failed", **_from(cursor.last_failed_at)}
+    events = [each async for each in api.each("events", query, Event)]
+    cursor.failed |= {each.links.refund or "" for each in events}
+    cursor.last_failed_at = max((e.created_at for e in events), default=cursor.last_failed_at)
 
 
 async def _read_on(
@@ -93,13 +123,12 @@ async def _read_on(
             raise
         # Items are kept for six months. What they would have explained goes to suspense.
         page = Page([], "")
-    query = {
-        "resource_type": "payments",
-        "action": "chargeback_cancelled",
-        "created_at[lte]": timestamp(payout.created_at),
-    }
-    won = {each.links.payment async for each in api.each("events", query, Event)}
-    lines = _item_lines(reading, page.rows, won)
+    if any(item.links.refund for item in page.rows):
+        await _note_failed_refunds(api, cursor)
+    lines = _item_lines(reading, page.rows, cursor)
+    credited = {line.reference for line in lines if line.net_cents > 0 and line.state != "fee"}
+    cursor.won -= credited
+    cursor.failed -= credited
     reading.after, reading.count = page.after, reading.count + len(page.rows)
     reading.exact_cents += sum(item.amount for item in page.rows)
     reading.booked_cents += sum(line.net_cents for line in lines)
@@ -115,7 +144,7 @@ async def _read_on(
 
 
 def _item_lines(
-    reading: _Reading, items: Sequence[PayoutItem], won: Collection[str | None]
+    reading: _Reading, items: Sequence[PayoutItem], cursor: _Cursor
 ) -> list[Observation]:
     """A fee loses its fraction of a cent, so that no merchant pays more than cost.
 
@@ -123,7 +152,7 @@ def _item_lines(
     failure or chargeback, and any other into the settlement.
     """
     lines = [
-        _item_line(f"{reading.payout.id}/{place}", item, won)
+        _item_line(f"{reading.payout.id}/{place}", item, cursor)
         for place, item in enumerate(items, reading.count)
     ]
     charges = (line for line in lines if line.kind == "charge" and line.state != "fee")
@@ -139,7 +168,7 @@ def _item_lines(
     return kept
 
 
-def _item_line(name: str, item: PayoutItem, won: Collection[str | None]) -> Observation:
+def _item_line(name: str, item: PayoutItem, cursor: _Cursor) -> Observation:
     cents, links = int(item.amount), item.links
     kind, state = _MOVEMENTS.get((item.type, cents > 0), ("", "unrecognised"))
     reference = links.refund or links.payment or name
@@ -148,8 +177,10 @@ def _item_line(name: str, item: PayoutItem, won: Collection[str | None]) -> Obse
         line.kind, line.state = "refund" if links.refund else "charge", "fee"
         line.fee_cents = -cents
         return line
-    if item.type == "payment_paid_out" and links.payment in won:
+    if item.type == "payment_paid_out" and links.payment in cursor.won:
         state = "disputed"
+    if kind == "refund" and links.refund in cursor.failed:
+        state = "bounced"
     line.kind, line.state = kind, state
     if state == "disputed":
         turn = "won" if cents > 0 else "opened"
