@@ -12,6 +12,7 @@ import typer
 
 from sparelane_cli.bank_files.commands import bank_files
 from sparelane_cli.bench.commands import bench
+from sparelane_cli.close.commands import close
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
 from sparelane_cli.options import AsJson, Data
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.add_typer(import_commands)
 app.add_typer(bank_files, name="bank-files")
+app.command()(close)
 app.add_typer(bench, name="bench")
 app.add_typer(providers, name="providers")
 app.add_typer(statements, name="statements")

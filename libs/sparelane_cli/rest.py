@@ -72,6 +72,11 @@ class Api:
         """Each try iterates over `body` afresh."""
         return await self._call("POST", path, {}, data=body, params=query, timeout=_PATIENT)
 
+    async def download(self, path: str) -> bytes:
+        """A whole CSV report. One that breaks off raises."""
+        content: bytes = (await self._call("GET", path, {}))["csv"]
+        return content
+
     async def batch(self, path: str, kind: str, items: list[Json], **options: bool) -> list[Json]:
         """A result for each item, in order."""
         return (await self.post(path, {kind: items, **options}))["results"] if items else []
@@ -93,7 +98,8 @@ class Api:
                 async with self._http.request(
                     method, url, headers=headers, allow_redirects=False, **options
                 ) as response:
-                    content = _decode(await response.read())
+                    body = await response.read()
+                content = {"csv": body} if response.content_type == "text/csv" else _decode(body)
             except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
                 cause = f"No answer from {url}: {error}"
             except aiohttp.ClientError as error:

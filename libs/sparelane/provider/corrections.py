@@ -17,6 +17,8 @@ def reach(tx: Tx, correction: Correction, state: CorrectionState) -> Correction:
     moved = replace(correction, state=state, changed_at=tx.now)
     told = to_message(pb.Correction, moved, reason="", evidence="")
     tx.emit(f"correction.{state.lower()}", told, moved)
+    if state == "APPLIED":
+        tx.count("manual_corrections", moved.provider, moved.new_state)
     if state == "WAITING":
         detail = f"A correction of {dollars(moved.amount_cents)} waits for a second person."
         tx.raise_case(NEEDS_APPROVAL, moved.id, moved, detail, moved.amount_cents)

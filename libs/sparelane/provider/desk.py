@@ -8,10 +8,11 @@ from typing import Generic, NamedTuple
 
 import sqlalchemy as sa
 
+from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import Observation, Watch
 from sparelane.provider import chain, corrections, marks
 from sparelane.provider.adapter import Adapter
-from sparelane.provider.payment import Action, Move, P, unresolved
+from sparelane.provider.payment import ABANDONED, LIVE, Action, Move, P, unresolved
 from sparelane.provider.store import CALLS, EVIDENCE, Call, lane_of, tell_missing
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
@@ -142,21 +143,22 @@ class Owner(NamedTuple, Generic[P]):
         await self.moved(desk)
         await _follow_marks(desk, loaded)
         await desk.append_links()
+        abandoned = {link.payment_id for link in desk.links if link.code == ABANDONED}
         for payment_id, before in loaded.items():
-            self._tell_reconciler(tx, before, desk.payments[payment_id])
+            self._tell_reconciler(tx, before, desk.payments[payment_id], abandoned)
         await self.table.save(tx, desk.payments, loaded=loaded)
         await CALLS.insert(tx, desk.calls)
 
-    def _tell_reconciler(self, tx: Tx, before: P, after: P) -> None:
+    def _tell_reconciler(self, tx: Tx, before: P, after: P, abandoned: set[str]) -> None:
         if (reason := unresolved(after)) != unresolved(before):
-            watch = Watch(
-                payment_id=after.id,
-                kind=after.kind,
-                reason=reason,
-                amount_cents=after.amount_cents,
-                provider=after.provider,
-            )
-            tx.emit("payment.unresolved" if reason else "payment.resolved", watch, after)
+            event = "payment.unresolved" if reason else "payment.resolved"
+        elif before.status != after.status and before.status not in LIVE:
+            event = "payment.changed"
+        else:
+            return
+        is_ours = reason == "UNKNOWN" and after.id in abandoned
+        watch = to_message(Watch, after, payment_id=after.id, reason=reason, abandoned=is_ours)
+        tx.emit(event, watch, after)
 
 
 async def _follow_marks(desk: Desk[P], loaded: Mapping[str, P]) -> None:

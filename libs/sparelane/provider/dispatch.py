@@ -13,7 +13,7 @@ from sparelane.provider import breaker
 from sparelane.provider.adapter import Adapter, ByFile
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.observe import Heard, observe
-from sparelane.provider.payment import Action, P, Payment
+from sparelane.provider.payment import ABANDONED, Action, P, Payment
 from sparelane.provider.rate import RateLimit
 from sparelane.provider.settings import ProviderCallSettings
 from sparelane.provider.store import BREAKERS, CALLS, Call, lane_of
@@ -228,7 +228,7 @@ class Dispatcher(Generic[P]):
         in_hand = any_of(c.id, self._in_flight)
         abandoned = is_abandoned(c.claimed_by, self._service.session.replica, in_hand=in_hand)
         where = (c.claimed_by.is_not(None), c.lane == self.lane, abandoned)
-        lost = partial(Observation, state="no_answer", source="provider_query", code="abandoned")
+        lost = partial(Observation, state="no_answer", source="provider_query", code=ABANDONED)
         calls = await self._transact(lambda tx: CALLS.select(tx, *where))
         after: Action | None = "prepare" if self._action == "prepare" else None
         answers = [

@@ -12,7 +12,7 @@ from sparelane.provider import breaker, corrections, marks
 from sparelane.provider.chain import link_of
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.evidence import Finding, is_accounted_for, next_call, weigh
-from sparelane.provider.payment import Action, P
+from sparelane.provider.payment import ABANDONED, Action, P
 from sparelane.provider.remittance import item_of
 from sparelane.provider.store import STRAYS, Stray, has_reference
 from sparelane.runtime.database import Tx
@@ -70,6 +70,7 @@ class _Hearing(Generic[P]):
             self._keep_stray(seen)
             return "unmatched"
         event = (before.id, seen.event_id, seen.digest)
+        self._count(seen, before.provider, is_repeat=event in self._first_verdicts)
         if first_verdict := self._first_verdicts.get(event):
             desk.links.append(link_of(seen, "duplicate", before, before, now=self._tx.now))
             return first_verdict
@@ -101,6 +102,13 @@ class _Hearing(Generic[P]):
         }
         desk.links.append(link_of(seen, found.verdict, before, payment, now=self._tx.now, **known))
         return found.verdict
+
+    def _count(self, seen: Observation, provider: str, *, is_repeat: bool) -> None:
+        if seen.source == "provider_webhook":
+            self._tx.count("webhooks", provider, "duplicate" if is_repeat else "first")
+        elif seen.state in ("no_answer", "unavailable") and not seen.throttled:
+            cause = "own" if seen.code == ABANDONED else "provider"
+            self._tx.count("failed_calls", provider, cause)
 
     def _pass_on_fee(self, seen: Observation, verdict: str, payment: P) -> None:
         """The fee for taking a charge is told with its settlement. Any other comes by itself."""

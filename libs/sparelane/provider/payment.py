@@ -26,6 +26,8 @@ Status = Literal[
 LIVE: Final[tuple[Status, ...]] = ("CREATED", "SUBMITTED", "UNKNOWN", "PENDING")
 # It is certified to have moved none.
 REFUSED: Final[tuple[Status, ...]] = ("DECLINED", "FAILED")
+# In evidence, the code of a call that was lost with one of our own processes.
+ABANDONED: Final = "abandoned"
 
 
 class Payment(Row):

@@ -17,10 +17,16 @@ from sparelane.attempts.v1 import (
 from sparelane.bills.v1 import bills_pb2, customers_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2, keys_pb2
-from sparelane.ledger.v1 import ledger_pb2
+from sparelane.ledger.v1 import ledger_pb2, period_books_pb2
 from sparelane.notifier.v1 import notifier_pb2, webhooks_pb2
 from sparelane.payouts.v1 import accounts_pb2, credit_files_pb2, payouts_pb2
-from sparelane.reconciler.v1 import cases_pb2, reconciler_pb2, statements_pb2
+from sparelane.reconciler.v1 import (
+    cases_pb2,
+    measures_pb2,
+    periods_pb2,
+    reconciler_pb2,
+    statements_pb2,
+)
 
 # The owner of the calls that every process serves.
 EVERYONE: Final = "core"
@@ -37,12 +43,15 @@ _FILES: Final = (
     disputes_pb2,
     debit_files_pb2,
     ledger_pb2,
+    period_books_pb2,
     payouts_pb2,
     accounts_pb2,
     credit_files_pb2,
     reconciler_pb2,
     cases_pb2,
     statements_pb2,
+    periods_pb2,
+    measures_pb2,
     notifier_pb2,
     webhooks_pb2,
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
+from functools import partial
 from typing import Final, Protocol, TypeVar
 
 from asyncpg import PostgresError
@@ -13,7 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import rising_micros
 from sparelane.messages import timestamp
-from sparelane.runtime import log, telemetry
+from sparelane.runtime import counts, log, metrics, telemetry
 from sparelane.runtime.clock import Clock, SandboxClock
 from sparelane.runtime.faults import sql_state
 
@@ -22,8 +23,9 @@ T = TypeVar("T")
 WAKE_CHANNEL: Final = "wake"
 LOG_GREW: Final = "log"
 
-# A deadlock, or a rival that inserted the same key first. The next try sees the rival's work.
-_LOST_RACE: Final = ("40P01", "23505")
+# A deadlock, or a rival that was first to insert the same key or to close the period. The next try
+# sees the rival's work.
+_LOST_RACE: Final = ("40P01", "23505", "40001")
 _TRIES_MAX: Final = 5
 
 _SESSION: Final = {
@@ -54,6 +56,9 @@ class Tx:
         self.db = db
         self.now = now
         self.woken: set[str] = set()
+        # For metrics, which must not count a try that is rolled back.
+        self.on_commit: list[Callable[[], None]] = []
+        self._counted = counts.Counted()
         self._events: list[Event] = []
         self._occurred_at = timestamp(now)
 
@@ -95,6 +100,9 @@ class Tx:
     def clear_case(self, kind: str, about_id: str, about: About) -> None:
         self.emit("case.cleared", Concern(kind=kind, about_id=about_id), about)
 
+    def count(self, measure: metrics.Measure, provider: str, label: str) -> None:
+        self._counted[measure, provider, label] += 1
+
     async def lock(self, names: Iterable[str]) -> None:
         """Locks things that may have no row yet. Take it after any row locks."""
         # Names share 256 locks, as PostgreSQL has room for only so many.
@@ -105,6 +113,9 @@ class Tx:
         )
 
     async def flush(self) -> None:
+        if self._counted:
+            await counts.add(self.db, self._counted, now=self.now)
+            self.on_commit += (partial(metrics.add, *key, n) for key, n in self._counted.items())
         if self._events:
             self.woken.add(LOG_GREW)
         if self.woken:
@@ -147,6 +158,8 @@ class Database:
                     tx = Tx(db, await self.clock.read(db))
                     result = await work(tx)
                     await (tx.flush() if keep else db.rollback())
+                for record in tx.on_commit if keep else ():
+                    record()
                 return result
             except (DBAPIError, PostgresError) as error:
                 tries += 1

@@ -36,6 +36,7 @@ def serve(name: str) -> None:
         await run(service)
 
     uvloop.run(main())
+    telemetry.send_last_metrics()
 
 
 async def run(service: Service) -> None:
@@ -80,4 +81,5 @@ async def _lead(service: Service) -> None:
     await together(
         keep_running("broker", exchange),
         *(keep_running(f"events of {each.producer}", each.run) for each in service.consumers),
+        *(keep_running(*job) for job in service.leads.items()),
     )

@@ -46,6 +46,8 @@ class Service:
         self.consumers: list[Consumer] = []
         # Run on every replica, and started again whenever they end.
         self.loops: dict[str, Callable[[], Awaitable[object]]] = {}
+        # Likewise, on the leading replica alone.
+        self.leads: dict[str, Callable[[], Awaitable[object]]] = {}
         # Run once before the service is healthy, and once on its way out.
         self.on_start: list[Callable[[], Awaitable[object]]] = []
         self.on_stop: list[Callable[[], Awaitable[object]]] = []

@@ -9,7 +9,7 @@ from sparelane.core.v1 import runtime_pb2 as pb
 from sparelane.core.v1.core_pb2 import LogEntry
 from sparelane.messages import instant
 from sparelane.refusal import Refusal
-from sparelane.runtime import audit, audit_log, contracts
+from sparelane.runtime import audit, audit_log, contracts, counts
 from sparelane.runtime.auth import KEY_ENDED, Caller, tell_replicas
 from sparelane.runtime.clock import SandboxClock
 from sparelane.runtime.consumer import CURSORS, PARKED
@@ -75,6 +75,7 @@ def serve_runtime(service: Service) -> None:
     service.read(pb.AuditRequest, check)
     service.answer(pb.SetClockRequest, set_clock)
     service.read(pb.ReadAuditLogRequest, audit_log.read_own_part)
+    service.read(pb.ReadCountsRequest, lambda tx, request: counts.read(tx.db, request))
     service.handlers[contracts.find(pb.ReadEventsRequest)] = read_events
 
     service.history.append(audit_log.AUDIT_LOG)

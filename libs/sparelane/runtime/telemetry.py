@@ -1,13 +1,14 @@
-"""Logs, and trace context that follows a payment through calls, events and timers."""
+"""Logs, metrics, and trace context that follows a payment through calls, events and timers."""
 
 import logging
 import os
+import uuid
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
-from opentelemetry import trace
+from opentelemetry import metrics, trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
@@ -15,6 +16,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 # A recorded span costs as much as 15 rows.
 SAMPLED_SHARE = 0.01
+# All that a dead collector can cost a process, as it stops.
+_LAST_EXPORT_MILLIS = 1000
 
 _tracer = trace.get_tracer("sparelane")
 _propagator = TraceContextTextMapPropagator()
@@ -25,12 +28,35 @@ def configure(service: str) -> None:
     sampler = (
         None if "OTEL_TRACES_SAMPLER" in os.environ else ParentBasedTraceIdRatio(SAMPLED_SHARE)
     )
-    provider = TracerProvider(sampler, Resource.create({SERVICE_NAME: f"sparelane-{service}"}))
-    if os.environ.keys() & {"OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"}:
+    # Each replica's counters are a series of their own.
+    resource = Resource({SERVICE_INSTANCE_ID: str(uuid.uuid4())}).merge(
+        Resource.create({SERVICE_NAME: f"sparelane-{service}"})
+    )
+    provider = TracerProvider(sampler, resource)
+    if _is_exported("TRACES"):
         from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
+    if _is_exported("METRICS"):
+        from opentelemetry.exporter.otlp.proto.grpc.metric_exporter import OTLPMetricExporter
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+
+        reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+        metrics.set_meter_provider(MeterProvider([reader], resource, shutdown_on_exit=False))
+
+
+def _is_exported(signal: str) -> bool:
+    endpoints = "OTEL_EXPORTER_OTLP_ENDPOINT", f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT"
+    return any(map(os.getenv, endpoints)) and os.getenv(f"OTEL_{signal}_EXPORTER") != "none"
+
+
+def send_last_metrics() -> None:
+    if shut_down := getattr(metrics.get_meter_provider(), "shutdown", None):
+        # The SDK raises a bare Exception when the time runs out.
+        with suppress(Exception):
+            shut_down(_LAST_EXPORT_MILLIS)
 
 
 def serving(name: str, headers: Mapping[str, str]) -> AbstractContextManager[trace.Span]:

@@ -8,6 +8,8 @@ from typing import Any, Final, NamedTuple
 from google.protobuf.message import Message
 
 from sparelane.ledger.v1 import ledger_pb2 as pb
+from sparelane.ledger.v1.period_books_pb2 import ListLatePostingsRequest, ListLatePostingsResponse
+from sparelane.reconciler.v1 import periods_pb2 as periods
 from sparelane.refusal import Refusal
 
 # Text is guarded on its way out. Only a Decimal is written as it is.
@@ -78,7 +80,7 @@ async def _entries(pages: AsyncIterator[pb.ListEntriesResponse]) -> Rows:
             (
                 *(e.posted_at.ToJsonString(), e.merchant_id, e.account, e.kind, e.subject_id),
                 *(*_sides(e.amount_cents), _dollars(e.balance_cents)),
-                *(e.reason, e.posted_by, e.posting_id),
+                *(e.reason, e.posted_by, e.posting_id, e.undoes_period, e.undoes_posting_id),
             )
             for e in page.data
         ]
@@ -97,6 +99,53 @@ async def _xero(pages: AsyncIterator[pb.Journal]) -> Rows:
             coded = line.account, line.code, line.tax_rate, _dollars(line.amount_cents)
             rows.append((*journal, *coded, "", "", "", ""))
     yield rows
+
+
+def _treatment(number: int) -> str:
+    return periods.Treatment.Name(number) if number else ""
+
+
+async def _period_report(pages: AsyncIterator[periods.PeriodReport]) -> Rows:
+    async for r in pages:
+        rows: list[Cells] = [
+            ("trial_balance", a.name, "", "", "", *_sides(a.balance_cents), "")
+            for a in r.trial_balance
+        ]
+        for e in r.exposures:
+            cents, how = e.amount_cents, (_treatment(e.treatment), "", Decimal(e.payments))
+            for account, leg in (e.debit_account, cents), (e.credit_account, -cents):
+                rows.append(("uncertain", account, *how, *_sides(leg), ""))
+        for u in r.unreconciled:
+            what = u.kind, "", u.provider, Decimal(u.cases)
+            rows.append(("unreconciled", *what, "", "", _dollars(u.amount_cents)))
+        rows.append(("late_postings", "", "", "", Decimal(r.late_postings), "", "", ""))
+        yield [(*row, r.period, r.State.Name(r.state), r.digest) for row in rows]
+
+
+async def _uncertain(pages: AsyncIterator[periods.ListUncertainPaymentsResponse]) -> Rows:
+    async for page in pages:
+        yield [
+            (
+                *(p.payment_id, p.kind, _dollars(p.amount_cents), p.currency),
+                *(p.payer_id, p.merchant_id, p.provider, p.uncertain_since_at.ToJsonString()),
+                *(Decimal(p.age_seconds // 3600), p.state_at_end, p.state_now),
+                *(p.effect_if, p.debit_account, p.credit_account),
+                *(_treatment(p.treatment), p.treatment_reason, p.treated_by),
+                p.treated_at.ToJsonString() if p.treatment else "",
+            )
+            for p in page.data
+        ]
+
+
+async def _late_postings(pages: AsyncIterator[ListLatePostingsResponse]) -> Rows:
+    async for page in pages:
+        yield [
+            (
+                *(p.posted_at.ToJsonString(), p.merchant_id, p.kind, p.subject_id),
+                *(_dollars(p.amount_cents), p.posting_id, p.undoes_period, p.undoes_posting_id),
+            )
+            for p in page.data
+        ]
 
 
 class Layout(NamedTuple):
@@ -121,7 +170,21 @@ LAYOUTS: Final[Mapping[type[Message], Layout]] = {
     pb.ListEntriesRequest: Layout(
         _entries,
         "posted_at,merchant_id,account,kind,subject_id,debit,credit,balance,"
-        "reason,posted_by,posting_id",
+        "reason,posted_by,posting_id,undoes_period,undoes_posting_id",
+    ),
+    periods.GetPeriodReportRequest: Layout(
+        _period_report,
+        "section,name,treatment,provider,count,debit,credit,amount,period,state,digest",
+    ),
+    periods.ListUncertainPaymentsRequest: Layout(
+        _uncertain,
+        "payment_id,kind,amount,currency,payer_id,merchant_id,provider,uncertain_since,"
+        "age_hours,state_at_end,state_now,effect_if,debit_account,credit_account,"
+        "treatment,treatment_reason,treated_by,treated_at",
+    ),
+    ListLatePostingsRequest: Layout(
+        _late_postings,
+        "posted_at,merchant_id,kind,subject_id,amount,posting_id,undoes_period,undoes_posting_id",
     ),
     pb.GetJournalRequest: Layout(
         _xero,

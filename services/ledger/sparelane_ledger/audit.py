@@ -7,7 +7,7 @@ from sparelane.money import dollars
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.database import Tx
 
-_GUARDS: Final = ("balanced", "allocated_once", "allocations_are_kept")
+_GUARDS: Final = ("balanced", "in_open_period", "allocated_once", "allocations_are_kept")
 
 # Each query gives ids and amounts, which must sum to zero for every id. One statement sees one
 # snapshot, so these hold while the ledger is at work too.
@@ -40,6 +40,21 @@ _SUMS: Final = (
         "Entries of {} name a posting that is not on record.",
         """SELECT posting_id, abs(amount_cents) FROM entries
         WHERE NOT EXISTS (SELECT FROM postings WHERE id = posting_id)""",
+    ),
+    (
+        "CLOSED_PERIOD_CHANGED",
+        "The account's entries in the closed period are {} off what was frozen.",
+        # A frozen balance closes its own period, and opens the next.
+        """SELECT period || '/' || coalesce(merchant_id || '/' || account, account_id::text), cents
+        FROM (
+            SELECT period, account_id, -balance_cents AS cents FROM closed_balances
+            UNION ALL SELECT (SELECT min(period) FROM closed_periods WHERE period > frozen.period),
+                account_id, balance_cents FROM closed_balances frozen
+            UNION ALL SELECT (SELECT array_agg(period ORDER BY ends_at) FROM closed_periods)[
+                1 + width_bucket(posted_at, ARRAY(SELECT ends_at FROM closed_periods ORDER BY 1))
+            ], account_id, sum(amount_cents) FROM entries
+            WHERE posted_at < (SELECT max(ends_at) FROM closed_periods) GROUP BY 1, 2
+        ) parts LEFT JOIN balances ON id = account_id WHERE period IS NOT NULL""",
     ),
     (
         "SHORTFALL_DIFFERS",

@@ -8,7 +8,7 @@ from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.money import CURRENCY, dollars
 from sparelane.runtime.database import Tx
-from sparelane_ledger import entries
+from sparelane_ledger import entries, late
 from sparelane_ledger.accounts import Key, Position, Posting, unfunded_cents
 from sparelane_ledger.entries import ENTRIES, POSTINGS, Locked, Mark
 from sparelane_ledger.store import ALLOCATIONS, Allocation
@@ -60,6 +60,8 @@ async def post(
         tx, {ids[key]: cents[key] for key in touched}, Mark(posted_at, number)
     )
     await ALLOCATIONS.insert(tx, allocations)
+    if undoing := [posting for posting, _ in booked if posting.kind in late.UNDOES]:
+        await late.point_back(tx, undoing, posted_at)
     if watched := {merchant_id for merchant_id, account in touched if account in _WATCHED}:
         await _tell(tx, _positions(locked.cents, watched), _positions(cents, watched))
     return posted_at

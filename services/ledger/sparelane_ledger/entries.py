@@ -83,7 +83,7 @@ class Locked(NamedTuple):
 
     ids: dict[Key, int]
     cents: dict[Key, int]
-    # No entry of theirs is later.
+    # No entry of theirs is later, and no closed period ends later.
     last: Mark
 
 
@@ -92,7 +92,7 @@ async def read_accounts(tx: Tx, merchant_ids: Collection[str]) -> Locked:
     rows = await tx.db.exec_driver_sql(
         """
         SELECT array_agg(merchant_id), array_agg(account), array_agg(id), array_agg(balance_cents),
-            max(posted_at), max(number)
+            greatest(max(posted_at), (SELECT max(ends_at) FROM closed_periods)), max(number)
         FROM balances WHERE merchant_id = ANY($1::text[])
         """,
         (list(merchant_ids),),
@@ -100,7 +100,7 @@ async def read_accounts(tx: Tx, merchant_ids: Collection[str]) -> Locked:
     row: Any = rows.one()
     merchants, accounts, ids, cents, at, number = row
     if not ids:
-        return Locked({}, {}, START)
+        return Locked({}, {}, Mark(at, 0) if at else START)
     keys = list(zip(merchants, accounts, strict=True))
     return Locked(
         dict(zip(keys, ids, strict=True)), dict(zip(keys, cents, strict=True)), Mark(at, number)

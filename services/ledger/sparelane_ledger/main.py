@@ -7,6 +7,7 @@ from sparelane.runtime.merchants import SETTINGS_CHANGED, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane_ledger import (
     audit,
+    closing,
     daybook,
     manual,
     money_in,
@@ -50,6 +51,7 @@ def build(service: Service) -> None:
     service.read(pb.ListCollectionsRequest, views.list_collections)
     service.read(pb.ListAllocationsRequest, views.list_allocations)
     _serve_books(service)
+    closing.serve_closing(service)
 
 
 def _serve_books(service: Service) -> None:

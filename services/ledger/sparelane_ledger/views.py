@@ -18,6 +18,7 @@ from sparelane_ledger import entries, store
 from sparelane_ledger.accounts import ACCOUNTS, unknown_account
 from sparelane_ledger.books import balance_message
 from sparelane_ledger.entries import END, POSTINGS, Mark, PackedMark
+from sparelane_ledger.late import LATE
 from sparelane_ledger.store import ALLOCATIONS, COLLECTIONS, RESERVATIONS
 
 # A merchant or an account, in a cursor.
@@ -81,8 +82,10 @@ async def list_entries(tx: Tx, request: pb.ListEntriesRequest) -> pb.ListEntries
         resumed,
     )
     postings = await POSTINGS.by_id(tx, (row.posting_id for row in rows))
+    late = await LATE.by_id(tx, postings)
     answer = pb.ListEntriesResponse()
     for row in rows[:limit]:
+        back = late.get(row.posting_id)
         answer.data.append(
             to_message(
                 pb.Entry,
@@ -92,6 +95,8 @@ async def list_entries(tx: Tx, request: pb.ListEntriesRequest) -> pb.ListEntries
                 account=row.account,
                 amount_cents=row.amount_cents,
                 balance_cents=row.balance_cents,
+                undoes_period=back and back.undoes_period,
+                undoes_posting_id=back and back.undoes_posting_id,
             )
         )
     if len(rows) > limit:

@@ -12,6 +12,7 @@ from sparelane_reconciler import case as rules
 from sparelane_reconciler.case import Case
 from sparelane_reconciler.casebook import Casebook, casebook
 from sparelane_reconciler.kinds import kind_of
+from sparelane_reconciler.measures import count_case
 from sparelane_reconciler.policy import WATCH_CASES
 from sparelane_reconciler.store import CASES, WATCHES
 
@@ -34,6 +35,7 @@ async def note_concerns(tx: Tx, events: list[Event]) -> None:
             else:
                 opened = rules.open_case(new_id("case"), concern, event, now=tx.now)
                 open_cases[name] = book.put(opened, "case.opened")
+                count_case(tx, concern)
 
 
 async def note_corrections(tx: Tx, events: list[Event]) -> None:

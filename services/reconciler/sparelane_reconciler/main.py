@@ -4,7 +4,18 @@ from sparelane.provider.adapter import Reporting
 from sparelane.provider.profiles import Providers, Rate, connect_providers
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.runtime.service import Service
-from sparelane_reconciler import cases, casework, report, report_checks, strays, timelines, watches
+from sparelane_reconciler import (
+    cases,
+    casework,
+    closing,
+    measures,
+    report,
+    report_checks,
+    spells,
+    strays,
+    timelines,
+    watches,
+)
 from sparelane_reconciler.bank.serve import serve_statements
 from sparelane_reconciler.store import (
     AWAITED,
@@ -29,6 +40,8 @@ def build(service: Service) -> None:
             {
                 ("",): partial(timelines.keep_events, producer),
                 ("payment.unresolved", "payment.resolved"): watches.note_payments,
+                # After that, which locks out the timer that finds a payment overdue.
+                spells.EVENTS: spells.note_payments,
                 ("case.raised", "case.cleared"): cases.note_concerns,
                 ("correction.",): cases.note_corrections,
             },
@@ -36,9 +49,11 @@ def build(service: Service) -> None:
     service.timer(WATCHES, "check_at", watches.ask_for_look_ups)
     service.timer(CASES, "due_at", cases.act_on_due)
     casework.serve_casework(service)
+    closing.serve_closing(service)
 
     providers = connect_providers(service)
     profiles = providers.by_name.items()
+    measures.serve_measures(service, list(providers.by_name))
     adapters = {name: adapter for name, adapter in profiles if isinstance(adapter, Reporting)}
     start_reading = partial(report.start_reading, adapters)
     service.on_start.append(partial(service.database.transact, start_reading))

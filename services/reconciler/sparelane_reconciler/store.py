@@ -21,6 +21,8 @@ class Watch(Row):
     traceparent: str
     checks: int
     check_at: datetime
+    # The event's data, for when it has taken too long.
+    told: bytes
 
 
 class Note(Row):

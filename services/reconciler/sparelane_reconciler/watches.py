@@ -5,6 +5,7 @@ from sparelane.messages import data_of, to_message
 from sparelane.payments.v1 import payments_pb2 as pb
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
+from sparelane_reconciler import spells
 from sparelane_reconciler.policy import WATCH_CASES, next_look_up
 from sparelane_reconciler.store import WATCHES, Watch
 
@@ -37,6 +38,7 @@ async def note_payments(tx: Tx, events: list[Event]) -> None:
                 traceparent=event.traceparent,
                 checks=0,
                 check_at=next_look_up(payment.reason, 0, now=tx.now),
+                told=event.data.value,
             )
             if _has_case(watch):
                 _raise_case(tx, watch)
@@ -44,7 +46,7 @@ async def note_payments(tx: Tx, events: list[Event]) -> None:
 
 
 async def ask_for_look_ups(tx: Tx, due: list[Watch]) -> None:
-    asked = []
+    asked, overdue = [], []
     for watch in due:
         tx.emit("look_up.due", to_message(pb.Watch, watch), watch)
         checks = watch.checks + 1
@@ -53,5 +55,7 @@ async def ask_for_look_ups(tx: Tx, due: list[Watch]) -> None:
         )
         if _has_case(later) and not _has_case(watch):
             _raise_case(tx, later)
+            overdue.append(later)
         asked.append(later)
     await WATCHES.update(tx, asked)
+    await spells.note_overdue(tx, overdue)

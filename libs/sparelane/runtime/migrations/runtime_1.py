@@ -96,6 +96,15 @@ def upgrade() -> None:
         open boolean NOT NULL
     );
 
+    CREATE TABLE counts (
+        hour_at timestamptz NOT NULL,
+        measure text NOT NULL,
+        provider text NOT NULL,
+        label text NOT NULL,
+        total bigint NOT NULL,
+        PRIMARY KEY (hour_at, measure, provider, label)
+    );
+
     -- The first start decides it for good.
     CREATE TABLE deployment (
         sandbox boolean NOT NULL,

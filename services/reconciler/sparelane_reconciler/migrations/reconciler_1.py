@@ -19,7 +19,8 @@ def upgrade() -> None:
         subject_id text NOT NULL,
         traceparent text NOT NULL,
         checks bigint NOT NULL,
-        check_at timestamptz NOT NULL
+        check_at timestamptz NOT NULL,
+        told bytea NOT NULL
     );
     CREATE INDEX ON watches (check_at);
     CREATE INDEX ON watches (merchant_id, check_at);

@@ -1,0 +1,1 @@
+"""`sparelane close`."""
