@@ -1,11 +1,21 @@
 """What a service makes of its provider profiles as it starts."""
 
+import asyncio
 import json
+from datetime import timedelta
+from functools import partial
 
 import pytest
+from samples import NOW
 
+from sparelane.attempts.v1.mandates_pb2 import CreateMandateRequest, UpdateMandateRequest
+from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.profiles import connect_providers
+from sparelane.runtime.auth import ROOT
 from sparelane.runtime.settings import Misconfigured
+from sparelane.runtime.writes import Command
+from sparelane_attempts import mandates
+from sparelane_attempts.tokens import Tokens
 from sparelane_cli.stack.profiles import BANK_PROFILE, sandbox_profile, stripe_profile
 
 SECRET = "sk_live_pasted"
@@ -68,3 +78,59 @@ async def test_a_replica_counts_those_of_its_own_service(lab):
     same = {"database_url": first.settings.database_url, "listen": lab.free_address()}
     second = await lab.start(await lab.service("ledger", **same))
     assert second.session.count_replicas() == 2
+
+
+async def test_a_token_is_one_merchants_however_it_is_spelt_or_raced_for(lab, monkeypatch):
+    monkeypatch.setenv("SPARELANE_STRIPE_KEY", "sk_test_1")
+    monkeypatch.setenv("SPARELANE_STRIPE_CONNECT_SECRET", "whsec_1")
+    profiles = {"a": STRIPE, "b": STRIPE, "bank": BANK_PROFILE}
+    monkeypatch.setenv("SPARELANE_PROVIDERS", json.dumps(profiles))
+    service = await lab.service("attempts")
+    providers, vault = connect_providers(service), Vault(service)
+    tokens, consent = Tokens(providers, sandbox=False), {"accepted_at": NOW, "evidence": "form"}
+
+    def write(handler, *requests):
+        commands = [Command(request, "", ROOT) for request in requests]
+        return service.database.transact(lambda tx: handler(tx, commands))
+
+    def asked(merchant_id, **method):
+        return CreateMandateRequest(
+            merchant_id=merchant_id,
+            customer_reference="1",
+            max_amount_cents=100,
+            consent=consent,
+            methods=[{"rail": "becs", **method}],
+        )
+
+    def codes(results):
+        return [getattr(each, "code", "") for each in results]
+
+    create, taken = (
+        partial(mandates.create_mandates, providers, vault, tokens),
+        "TOKEN_NOT_AVAILABLE",
+    )
+    account = {"provider": "bank", "bank_account": {"bsb": "062000", "number": "1234", "name": "A"}}
+    first = await write(
+        create,
+        asked("mer_1", token="pm_1/cus_1"),
+        asked("mer_2", token="pm_1"),
+        asked("mer_1", **account),
+        asked("mer_2", **account),
+    )
+    assert codes(first) == ["", taken, "", ""]
+    assert "mer_1" not in str(first[1])
+    again = (asked(each, token="pm_1/cus_1/", provider="b") for each in ("mer_1", "mer_2"))
+    assert codes(await write(create, *again)) == ["", taken]
+
+    update = partial(mandates.change_mandates, partial(mandates.update, providers, vault), tokens)
+    methods = [{"rail": "becs", "token": "pm_1/cus_1"}]
+    consent = {"accepted_at": NOW + timedelta(hours=1), "evidence": "a later form"}
+    swap = UpdateMandateRequest(
+        id=first[3].mandate.id, merchant_id="mer_2", methods=methods, consent=consent
+    )
+    assert codes(await write(update, swap)) == [taken]
+
+    raced = await asyncio.gather(
+        *(write(create, asked(f"mer_{n}", token="pm_2")) for n in range(4))
+    )
+    assert sorted(codes(each for (each,) in raced)) == ["", taken, taken, taken]

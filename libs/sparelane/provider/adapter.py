@@ -58,6 +58,10 @@ class Charging(Adapter):
     # Its rails, and by when in Sydney a charge must be sent to go that banking day.
     cut_offs: Mapping[str, time | None]
 
+    def method_named(self, token: str) -> str:
+        """What the token charges, however it is spelt. Empty if any merchant may charge that."""
+        return token
+
 
 class PayingOut(Adapter):
     """Pays merchants."""

@@ -39,6 +39,7 @@ from sparelane_attempts.store import (
     SETUPS,
     VERSIONS,
 )
+from sparelane_attempts.tokens import Tokens
 
 _VERBS: Final[list[tuple[Any, Any, Any]]] = [
     (pb.ActivateMandateRequest, pb.BatchActivateMandatesRequest, rules.activate),
@@ -50,12 +51,13 @@ _VERBS: Final[list[tuple[Any, Any, Any]]] = [
 
 def build(service: Service) -> None:
     providers, vault = connect_providers(service), Vault(service)
+    tokens = Tokens(providers, sandbox=service.settings.sandbox)
     service.history += [DECISIONS, BLOCKED, VERSIONS, POLICIES, NEWS]
     service.audits.append(partial(check_guards, ["consent_is_kept", "consent_is_fixed"]))
 
     service.write(
         pb.CreateMandateRequest,
-        partial(mandates.create_mandates, providers, vault),
+        partial(mandates.create_mandates, providers, vault, tokens),
         batch=pb.BatchCreateMandatesRequest,
         result=mandates.Result,
         prepare=partial(mandates.find_customers, service.client),
@@ -66,7 +68,7 @@ def build(service: Service) -> None:
         partial(mandates.update, providers, vault),
     )
     for request, batch, rule in update, *_VERBS:
-        service.write(request, partial(mandates.change_mandates, rule), batch=batch)
+        service.write(request, partial(mandates.change_mandates, rule, tokens), batch=batch)
     service.read(pb.GetMandateRequest, mandate_views.get_mandate)
     service.read(pb.ListMandatesRequest, mandate_views.list_mandates)
     service.read(pb.ListMandateVersionsRequest, mandate_views.list_versions)
@@ -87,11 +89,11 @@ def build(service: Service) -> None:
     service.read_of_bill(attempts_pb2.ListAttemptsRequest, views.list_attempts)
     service.read_of_bill(attempts_pb2.ListDecisionsRequest, views.list_decisions)
     _serve_disputes(service, providers)
-    _serve_setups(service, providers)
+    _serve_setups(service, providers, tokens)
 
 
-def _serve_setups(service: Service, providers: Providers) -> None:
-    checker = setup_checks.Checker(service, providers)
+def _serve_setups(service: Service, providers: Providers, tokens: Tokens) -> None:
+    checker = setup_checks.Checker(service, providers, tokens)
     service.write(
         setups_pb2.CreateSetupRequest,
         partial(setups.create_setups, providers),
@@ -102,7 +104,12 @@ def _serve_setups(service: Service, providers: Providers) -> None:
     service.write(setups_pb2.CancelSetupRequest, setups.cancel_setups)
     service.answer(setups_pb2.GetSetupRequest, checker.get)
     service.read(setups_pb2.ListSetupsRequest, setups.list_setups)
-    service.timer(SETUPS, "check_at", setup_checks.store_timed_checks, prepare=checker.ask_about)
+    service.timer(
+        SETUPS,
+        "check_at",
+        partial(setup_checks.store_timed_checks, tokens),
+        prepare=checker.ask_about,
+    )
     service.read(ObserveMethodsRequest, method_news.observe_methods)
     service.answer(
         setups_pb2.ListProvidersRequest, partial(provider_views.list_providers, providers)

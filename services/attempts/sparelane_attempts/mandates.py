@@ -22,6 +22,7 @@ from sparelane_attempts.mandate_drafts import changing
 from sparelane_attempts.mandate_views import event_data, mandate_message
 from sparelane_attempts.methods import pin_methods, seal_methods
 from sparelane_attempts.store import MANDATES
+from sparelane_attempts.tokens import Tokens
 
 Checked = Command[pb.CreateMandateRequest] | Refusal
 Result = pb.MandateResults.Result
@@ -40,7 +41,7 @@ async def find_customers(
 
 
 async def create_mandates(
-    providers: Providers, vault: Vault, tx: Tx, commands: list[Checked]
+    providers: Providers, vault: Vault, tokens: Tokens, tx: Tx, commands: list[Checked]
 ) -> list[Result | Refusal]:
     """A rival with the same `external_id` loses at the unique index, and is run again."""
     requests = [each.request for each in commands if not isinstance(each, Refusal)]
@@ -65,12 +66,17 @@ async def create_mandates(
         )
         if isinstance(mandate, Refusal):
             return mandate
-        drafts.apply([rules.Change(mandate, "mandate.created")])
+        if isinstance(decided := claims.admit([rules.Change(mandate, "mandate.created")]), Refusal):
+            return decided
+        drafts.apply(decided)
         named[mandate.external_id, mandate.merchant_id] = mandate = drafts.mandates[mandate.id]
         return Result(mandate=mandate_message(mandate), change="CREATED")
 
     references = [*_tokens(requests), *(each.provider_reference for each in requests)]
-    async with changing(tx, (), references) as drafts:
+    async with (
+        changing(tx, (), references) as drafts,
+        tokens.claims(tx, _tokens(requests)) as claims,
+    ):
         return [
             each if isinstance(each, Refusal) else create(each.request, each.traceparent)
             for each in commands
@@ -111,7 +117,10 @@ def update(
 
 
 async def change_mandates(
-    rule: Callable[[Mandate, Any, datetime], rules.Decided], tx: Tx, commands: list[Command[Any]]
+    rule: Callable[[Mandate, Any, datetime], rules.Decided],
+    tokens: Tokens,
+    tx: Tx,
+    commands: list[Command[Any]],
 ) -> list[pb.Mandate | Refusal]:
     """Each request sees its mandate as the time and the requests before it have left it."""
     requests = [command.request for command in commands]
@@ -121,13 +130,19 @@ async def change_mandates(
         if not is_owned(mandate, request.merchant_id):
             return not_found("mandate", request.id)
         drafts.apply(rules.catch_up(mandate, now=tx.now))
-        decided = _check_consent(tx, request) or rule(drafts.mandates[mandate.id], request, tx.now)
+        mandate = drafts.mandates[mandate.id]
+        decided = _check_consent(tx, request) or claims.admit(
+            rule(mandate, request, tx.now), mandate
+        )
         if isinstance(decided, Refusal):
             return decided
         drafts.apply(decided)
         return mandate_message(drafts.mandates[mandate.id])
 
-    async with changing(tx, (each.id for each in requests), _tokens(requests)) as drafts:
+    async with (
+        changing(tx, (each.id for each in requests), _tokens(requests)) as drafts,
+        tokens.claims(tx, _tokens(requests)) as claims,
+    ):
         return list(map(change, requests))
 
 

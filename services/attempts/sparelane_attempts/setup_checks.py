@@ -27,6 +27,7 @@ from sparelane_attempts.mandate_rules import catch_up
 from sparelane_attempts.setup import Setup
 from sparelane_attempts.setups import tell_end
 from sparelane_attempts.store import SETUPS
+from sparelane_attempts.tokens import Claims, Tokens
 
 # A caller is waiting, and the gateway gives up on it soon after.
 _PATIENCE_SECONDS: Final = 15
@@ -41,7 +42,8 @@ class Checked(NamedTuple):
 
 
 class Checker:
-    def __init__(self, service: Service, providers: Providers) -> None:
+    def __init__(self, service: Service, providers: Providers, tokens: Tokens) -> None:
+        self._tokens = tokens
         self._transact = service.database.transact
         self._hosts = {
             name: (host, RateLimit(host.calls_per_second * _SHARE, service.session.count_replicas))
@@ -70,7 +72,7 @@ class Checker:
                 checked = await self._ask(setup)
         except TimeoutError:
             checked = Checked(setup, _unavailable(f"{setup.provider} gives no answer."))
-        after = await self._transact(partial(store_checks, checks=[checked]))
+        after = await self._transact(partial(store_checks, self._tokens, checks=[checked]))
         return after[setup_id], checked.record if isinstance(checked.record, Refusal) else None
 
     async def ask_about(self, due: list[Setup]) -> list[Checked]:
@@ -93,27 +95,30 @@ def _unavailable(detail: str) -> Refusal:
     return Refusal("UNAVAILABLE", "PROVIDER_UNAVAILABLE", detail)
 
 
-async def store_timed_checks(tx: Tx, checks: list[Checked]) -> None:
-    await store_checks(tx, checks)
+async def store_timed_checks(tokens: Tokens, tx: Tx, checks: list[Checked]) -> None:
+    await store_checks(tokens, tx, checks)
 
 
-async def store_checks(tx: Tx, checks: Sequence[Checked]) -> dict[str, Setup]:
+async def store_checks(tokens: Tokens, tx: Tx, checks: Sequence[Checked]) -> dict[str, Setup]:
     """A set-up's lock, and its end in the same transaction, are why it completes only once."""
     loaded = await SETUPS.by_id(tx, (each.setup.id for each in checks), lock=True)
     setups = dict(loaded)
     records = [each.record for each in checks if isinstance(each.record, adapter.Setup)]
     names = [name for each in records for name in (each.token, each.mandate_reference)]
-    async with changing(tx, (each.mandate_id for each in loaded.values()), names) as drafts:
+    async with (
+        changing(tx, (each.mandate_id for each in loaded.values()), names) as drafts,
+        tokens.claims(tx, (each.token for each in records)) as claims,
+    ):
         for checked in checks:
             if (setup := setups[checked.setup.id]).state == "OPEN":
-                setups[setup.id] = setup = _advance(drafts, setup, checked)
+                setups[setup.id] = setup = _advance(drafts, claims, setup, checked)
                 if setup.state != "OPEN":
                     tell_end(tx, setup)
     await SETUPS.save(tx, setups, loaded=loaded)
     return setups
 
 
-def _advance(drafts: Drafts, setup: Setup, checked: Checked) -> Setup:
+def _advance(drafts: Drafts, claims: Claims, setup: Setup, checked: Checked) -> Setup:
     now, record = drafts.tx.now, checked.record
     is_late = now >= setup.expires_at
     if isinstance(record, Refusal):
@@ -126,7 +131,7 @@ def _advance(drafts: Drafts, setup: Setup, checked: Checked) -> Setup:
         setup = replace(setup, reference=record.reference, url=record.url, checks=0)
         return setup.ended("EXPIRED", now=now) if is_late else setup.waiting(now=now)
     elif record.state == "saved" and record.token:
-        return _complete(drafts, setup, record)
+        return _complete(drafts, claims, setup, record)
     elif is_late:
         return setup.ended("EXPIRED", now=now)
     elif record.state == "failed":
@@ -135,7 +140,7 @@ def _advance(drafts: Drafts, setup: Setup, checked: Checked) -> Setup:
     return setup.waiting(now=now) if is_due and setup.cues == checked.setup.cues else setup
 
 
-def _complete(drafts: Drafts, setup: Setup, record: adapter.Setup) -> Setup:
+def _complete(drafts: Drafts, claims: Claims, setup: Setup, record: adapter.Setup) -> Setup:
     now = drafts.tx.now
     if setup.mandate_id:
         drafts.apply(catch_up(drafts.mandates[setup.mandate_id], now=now))
@@ -143,6 +148,7 @@ def _complete(drafts: Drafts, setup: Setup, record: adapter.Setup) -> Setup:
     else:
         setup = replace(setup, mandate_id=new_id("man"))
         decided = rules.new_mandate(setup, record, new_id=setup.mandate_id, now=now)
+    decided = claims.admit(decided, drafts.mandates.get(setup.mandate_id))
     if isinstance(decided, Refusal):
         return setup.ended("FAILED", decided.code, now=now)
     drafts.apply(decided)

@@ -36,6 +36,15 @@ class MethodName(Row):
     mandate_id: str
 
 
+class Holder(Row):
+    """The one merchant that may charge a saved method, for good."""
+
+    # Such as `stripe`, and not a profile's name.
+    provider: str
+    name: str
+    merchant_id: str
+
+
 class BlockedMethod(Row):
     # Or a card's fingerprint.
     token: str
@@ -62,6 +71,7 @@ class DecisionRecord(Row):
 MANDATES: Final = Table("mandates", Mandate)
 VERSIONS: Final = Table("mandate_versions", Version, key=["mandate_id", "version"])
 NAMES: Final = Table("method_names", MethodName, key=["provider", "reference", "mandate_id"])
+HOLDERS: Final = Table("method_holders", Holder, key=["provider", "name"])
 NEWS: Final = Table("method_news", News, serial=True)
 SETUPS: Final = Table("setups", Setup)
 POLICIES: Final = Table("policies", Policy, key=["merchant_id", "version"])

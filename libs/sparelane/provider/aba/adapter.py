@@ -96,6 +96,10 @@ class BankFiles(Charging, PayingOut, ByFile):
         remitter = o.remitter or o.account_name
         return writing.Sender(o.bank, user_id, account, remitter) if user_id else None
 
+    def method_named(self, token: str) -> str:
+        """A payer may give one account to several merchants."""
+        return ""
+
     async def call(self, action: Action, payment: Payment) -> Observation:
         if action == "send" and (code := _why_unfit(payment)):
             return Observation(state="rejected", code=code)

@@ -22,7 +22,7 @@ from sparelane.provider.adapter import (
 from sparelane.provider.payment import Action, Payment
 from sparelane.provider.profiles import Profile, Secret
 from sparelane.provider.stripe import setups, webhooks
-from sparelane.provider.stripe.charges import Charges
+from sparelane.provider.stripe.charges import Charges, Token
 from sparelane.provider.stripe.client import Client, Fault, digest_of, read, refusing, under_way
 from sparelane.provider.stripe.meanings import of_dispute
 from sparelane.provider.stripe.objects import Dispute, Mandate, Object
@@ -127,6 +127,9 @@ class StripeAdapter(Charging, PayingOut, Reporting, Contesting, HostingSetups):
     async def read_setup(self, reference: str) -> Setup:
         with refusing("read a set-up"):
             return await setups.look_up(self._client, reference)
+
+    def method_named(self, token: str) -> str:
+        return Token.parse(token).method or token
 
     def _own(self, seen: Observation) -> Observation:
         seen.provider = self.name

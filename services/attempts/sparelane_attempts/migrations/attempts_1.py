@@ -67,6 +67,13 @@ def upgrade() -> None:
         PRIMARY KEY (provider, reference, mandate_id)
     );
 
+    CREATE TABLE method_holders (
+        provider text NOT NULL,
+        name text NOT NULL,
+        merchant_id text NOT NULL,
+        PRIMARY KEY (provider, name)
+    );
+
     CREATE TABLE method_news (
         id bigint GENERATED ALWAYS AS IDENTITY,
         provider text NOT NULL,
