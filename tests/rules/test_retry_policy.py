@@ -15,6 +15,7 @@ from sparelane_attempts.policy import (
     Facts,
     choose_method,
     decide_retry,
+    object_to_date,
     object_to_send,
     policy_from,
 )
@@ -301,3 +302,18 @@ def test_money_is_taken_twice_only_beyond_what_any_lease_asked_for(first, second
         for rank, changes in enumerate((first, second), 1)
     ]
     assert find_excess(taken)[taken[1].id] == excess
+
+
+@pytest.mark.parametrize(
+    ("changes", "terms", "reason"),
+    [
+        ({}, {"expires_at": NOW + DAY}, "MANDATE_EXPIRED"),
+        ({}, {"revoked_at": NOW + DAY}, "MANDATE_REVOKED"),
+        ({"window_ends_at": NOW + DAY}, {}, "OUTSIDE_MANDATE_WINDOW"),
+        ({"period_ends_at": NOW + DAY}, {}, "MONTH_ENDED"),
+    ],
+)
+def test_authority_must_last_until_the_bank_takes_the_money(changes, terms, reason):
+    debit, known = attempt(**changes), mandate(**terms)
+    assert object_to_date(debit, known, NOW + DAY - SECOND) == ""
+    assert object_to_date(debit, known, NOW + DAY) == reason

@@ -6,15 +6,18 @@ import json
 import pytest
 from bank import accept, returns_file
 from pydantic import ValidationError
-from samples import attempt, mandate
+from samples import at, attempt, mandate
 from sqlalchemy.exc import DBAPIError
 
+from sparelane.calendar import Calendar
 from sparelane.payments.v1 import bank_files_pb2 as pb
+from sparelane.provider.aba.file import BankFile, bank_day
 from sparelane.provider.aba.store import FILES
 from sparelane.provider.bank_accounts import Details, Vault
 from sparelane.provider.profiles import connect_providers
 from sparelane.provider.store import CALLS
 from sparelane.refusal import Refusal
+from sparelane.rows import replace
 from sparelane.runtime import contracts
 from sparelane.runtime.auth import ROOT
 from sparelane_attempts.charges import CHARGES
@@ -46,29 +49,33 @@ async def until_none(service, table, *where):
         await asyncio.sleep(0.02)
 
 
-async def with_queue(lab, amounts):
+async def with_queue(lab, amounts, **terms):
     """A running service whose dispatcher has queued those debits."""
     service = await lab.built("attempts")
     payments = debits(service, amounts, status="CREATED", submitted_at=None)
+    known = mandate(payments[0].saved_method, **terms)
+    await service.database.transact(lambda tx: MANDATES.insert(tx, [known]))
+    await lab.start(service)
+    # There is no other service to catch up with.
+    service.consumers = []
+    await send(service, payments)
+    return service
 
+
+async def send(service, payments):
     async def store(tx):
-        await MANDATES.insert(tx, [mandate(payments[0].saved_method)])
         async with CHARGES.desk(tx, []) as desk:
             for payment in payments:
                 desk.put(payment)
                 desk.request(payment, "send")
 
     await service.database.transact(store)
-    await lab.start(service)
-    # There is no other service to catch up with.
-    service.consumers = []
     await until_none(service, CALLS)
-    return service
 
 
-async def call(service, request):
+async def call(service, request, caller=ROOT):
     """Then waits for the files to be at rest."""
-    answer = await service.handlers[contracts.find(type(request), "attempts")](ROOT, request)
+    answer = await service.handlers[contracts.find(type(request), "attempts")](caller, request)
     await until_none(service, FILES, FILES.c.work_at.is_not(None))
     return answer
 
@@ -77,6 +84,10 @@ async def issue(service):
     file = await call(service, pb.IssueBankFileRequest())
     answer = await call(service, pb.DownloadBankFileRequest(id=file.id))
     return answer.file, accept(answer.content)
+
+
+def refusal_of(file):
+    return pb.CancelBankFileRequest(id=file.id, evidence="Portal", refused_by_bank=True)
 
 
 async def statuses(lab, service):
@@ -113,6 +124,8 @@ async def test_a_file_of_several_batches_has_each_line_once_and_confirms_them_al
     assert sorted(item.cents for item in items) == list(range(1, 1002))
 
     await call(service, pb.ImportReturnsRequest(content=returns_file((items[500], 6))))
+    with pytest.raises(Refusal, match="BANK_FILE_PROCESSED"):
+        await call(service, refusal_of(file))
     await call(service, pb.ConfirmBankFileRequest(id=file.id, evidence="Statement"))
 
     assert await statuses(lab, service) == {"SUCCEEDED": 1000, "DECLINED": 1}
@@ -151,3 +164,73 @@ async def test_a_profile_is_live_unless_it_says_not_and_debits_need_their_user_i
     with pytest.raises(ValidationError, match="account_number") as refused:
         connect_providers(service)
     assert "1234567890" not in str(refused.value)
+
+
+async def test_a_debit_goes_into_no_file_that_is_dated_after_its_mandate_ends(lab, profile):
+    profile(cut_off="08:00")
+    service = await with_queue(lab, [1], expires_at=at("2027-03-10T00:00+11:00"))
+
+    assert (await call(service, pb.IssueBankFileRequest())).processing_date == "2027-03-10"
+    assert await lab.query(service, "SELECT code FROM attempts") == [("MANDATE_EXPIRED",)]
+
+
+async def test_a_large_refusal_takes_two_and_a_revived_file_stops_its_replacement(lab, profile):
+    profile()
+    service = await with_queue(lab, [50_001])
+    first, _ = await issue(service)
+    second_person = ROOT._replace(person="second", hands=("second",))
+
+    async def lodge(file, **flags):
+        return await call(service, pb.LodgeBankFileRequest(id=file.id, evidence="Slip", **flags))
+
+    async def download(file):
+        return await call(service, pb.DownloadBankFileRequest(id=file.id))
+
+    async def issue_with(**changes):
+        (debit,) = debits(service, [50_001], status="CREATED", submitted_at=None)
+        await send(service, [replace(debit, **changes)])
+        return (await issue(service))[0]
+
+    await lodge(first)
+    asked = await call(service, refusal_of(first))
+    assert (asked.state, asked.refusal_by) == (pb.BankFile.LODGED, "root")
+    with pytest.raises(Refusal, match="SECOND_PERSON_REQUIRED"):
+        await call(service, refusal_of(first))
+    assert await statuses(lab, service) == {"PENDING": 1}
+    await call(service, refusal_of(first), second_person)
+    assert await statuses(lab, service) == {"FAILED": 1}
+
+    replacement = await issue_with(id="att_again", lease_number=2)
+    unrelated = await issue_with(id="att_other", subject_id="bill_other")
+    await lodge(first)
+    with pytest.raises(Refusal, match="BANK_FILE_REPEATS"):
+        await download(replacement)
+    assert (await download(unrelated)).content
+    for person in ROOT, second_person:
+        await call(service, refusal_of(first), person)
+    assert (await download(replacement)).content
+
+    await call(service, pb.ConfirmBankFileRequest(id=first.id, evidence="Statement"))
+    for stopped in download, lodge:
+        with pytest.raises(Refusal, match=f"BANK_FILE_REPEATS.*{first.id}"):
+            await stopped(replacement)
+    assert (await lodge(replacement, despite_repeats=True)).repeats == [first.id]
+
+
+@pytest.mark.parametrize(
+    ("lodged", "day"), [("11T10:00", 12), ("12T16:59", 12), ("12T17:00", 15), ("13T10:00", 15)]
+)
+def test_a_file_that_misses_fridays_cut_off_is_processed_on_monday(lodged, day):
+    cut_off_at = at("2027-03-12T06:00Z")
+    file = BankFile(
+        id="dbf_1",
+        provider="bank",
+        processing_date=cut_off_at.date(),
+        cut_off_at=cut_off_at,
+        return_days=5,
+        issued_by="root",
+        created_at=at("2027-03-11T09:00+11:00"),
+        lodged_at=at(f"2027-03-{lodged}+11:00"),
+        work_at=None,
+    )
+    assert bank_day(Calendar(), file).day == day

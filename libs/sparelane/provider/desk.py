@@ -22,6 +22,8 @@ from sparelane.runtime.tables import Table, any_of
 class Desk(Generic[P]):
     def __init__(self, tx: Tx, payments: Iterable[P]) -> None:
         self.tx = tx
+        # The earliest that what is sent from here can move money. A file's date puts it later.
+        self.effective_at = tx.now
         self.payments: dict[str, P] = {}
         self.moves: list[Move[P]] = []
         self.calls: list[Call] = []

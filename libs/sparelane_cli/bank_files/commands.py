@@ -66,6 +66,23 @@ def download(
     _work().run(data, url, key, as_json, lambda work: work.download(file_id, to))
 
 
+@bank_files.command()
+def lodge(
+    file_id: FileId,
+    evidence: Evidence,
+    despite_repeats: Annotated[
+        bool, typer.Option("--despite-repeats", help="The bank has it, though it repeats another.")
+    ] = False,
+    data: Data = DEFAULT_DATA,
+    url: Url = None,
+    key: OperatorKey = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record that the bank has accepted the upload."""
+    flags = {"despite_repeats": despite_repeats}
+    _work().run(data, url, key, as_json, lambda w: w.move(file_id, "lodge", evidence, **flags))
+
+
 def _add_move(verb: str, about: str) -> None:
     @bank_files.command(verb, help=about)
     def move(
@@ -79,7 +96,6 @@ def _add_move(verb: str, about: str) -> None:
         _work().run(data, url, key, as_json, lambda work: work.move(file_id, verb, evidence))
 
 
-_add_move("lodge", "Record that the bank has accepted the upload.")
 _add_move("confirm", "Record that the statement shows the money. Its lines succeed.")
 _add_move("cancel", "Record that the file was not lodged, and never will be. Its lines fail.")
 _add_move("refused", "Record that the bank has refused the whole file. Its lines fail.")

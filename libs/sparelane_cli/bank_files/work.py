@@ -76,11 +76,14 @@ class Work:
             print("This file has been lodged. Lodging it again would pay twice.", file=sys.stderr)
         self._show([file])
 
-    async def move(self, file_id: str, verb: str, evidence: str) -> None:
-        body: Json = {"evidence": evidence}
+    async def move(self, file_id: str, verb: str, evidence: str, **flags: bool) -> None:
+        body: Json = {"evidence": evidence, **flags}
         if verb == "refused":
             verb, body["refused_by_bank"] = "cancel", True
-        self._show([await self._at_rest(await self._api.post(f"{_path(file_id)}/{verb}", body))])
+        file = await self._at_rest(await self._api.post(f"{_path(file_id)}/{verb}", body))
+        if file.get("refusal_by"):
+            print("It stays lodged until a second person records the refusal.", file=sys.stderr)
+        self._show([file])
 
     async def import_returns(self, path: Path) -> None:
         counts: Counter[str] = Counter()

@@ -27,6 +27,7 @@ async def _objections(desk: Desk[Attempt], attempts: Sequence[Attempt]) -> Mappi
     facts = await decisions.load_facts(desk.tx, (a.mandate_id for a in attempts), cards=False)
     return {
         a.id: policy.object_to_send(a, facts[a.mandate_id], _others(desk, a), now=desk.tx.now)
+        or policy.object_to_date(a, facts[a.mandate_id].mandate, desk.effective_at)
         for a in attempts
     }
 

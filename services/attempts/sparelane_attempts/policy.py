@@ -120,8 +120,7 @@ def object_to_lease(
     uncovered = why_not_covered(
         facts.mandate, grant.cover_cents, facts.blocked, backups=facts.policy.use_backups, now=now
     )
-    too_late = grant.window_ends_at and now >= grant.window_ends_at
-    return uncovered or ("OUTSIDE_MANDATE_WINDOW" if too_late else "")
+    return uncovered or ("OUTSIDE_MANDATE_WINDOW" if _has_ended(grant.window_ends_at, now) else "")
 
 
 def object_to_send(
@@ -132,7 +131,7 @@ def object_to_send(
     # Its method, its window and its share of the month's ceiling came from the old terms.
     if attempt.mandate_version != facts.mandate.version:
         return "MANDATE_CHANGED"
-    if attempt.period_ends_at and now >= attempt.period_ends_at:
+    if _has_ended(attempt.period_ends_at, now):
         return "MONTH_ENDED"
     if (attempt.merchant_id, attempt.saved_method) in facts.blocked:
         return "METHOD_BLOCKED"
@@ -142,6 +141,19 @@ def object_to_send(
     if attempt.by_file and attempt.pay_now and attempt.status == "PENDING":
         grant = grant._replace(expires_at=grant.expires_at + PAY_NOW_FILE_WAIT)
     return object_to_lease(grant, facts, others, now=now)
+
+
+def object_to_date(attempt: Attempt, mandate: Mandate, at: datetime) -> str:
+    """Empty if the payer's authority lasts until `at`, when the bank is to take the money."""
+    if (state := mandate.state_at(at)) != "ACTIVE":
+        return f"MANDATE_{state}"
+    if _has_ended(attempt.window_ends_at, at):
+        return "OUTSIDE_MANDATE_WINDOW"
+    return "MONTH_ENDED" if _has_ended(attempt.period_ends_at, at) else ""
+
+
+def _has_ended(end: datetime | None, now: datetime) -> bool:
+    return end is not None and now >= end
 
 
 def put_off(grant: Grant, reason: str, until: datetime | None) -> Decision:

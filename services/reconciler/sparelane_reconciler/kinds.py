@@ -114,8 +114,8 @@ KINDS: Final[Mapping[str, Kind]] = {
         "operator", 2 * DAY, "A bank file is unconfirmed three banking days after processing.",
         "It is confirmed or refused."),
     "CANCELLED_FILE_LODGED": Kind(
-        "operator", 4 * HOUR, "A cancelled bank file has reached the bank.",
-        "It is confirmed or refused."),
+        "operator", 4 * HOUR, "A cancelled bank file has reached the bank, or another repeats it.",
+        "The file is confirmed, refused or cancelled."),
     "UNMATCHED_RETURN": Kind(
         "operator", 3 * DAY, "A bank's return fits no line of any file.", by_hand=True),
     "FUNDING_SHORTFALL": Kind(

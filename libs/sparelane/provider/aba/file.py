@@ -37,7 +37,8 @@ class BankFile(Row):
     id: str
     provider: str
     processing_date: date
-    # The profile's, when the file was made.
+    # Both are the profile's, when the file was made.
+    cut_off_at: datetime
     return_days: int
     issued_by: str
     created_at: datetime
@@ -57,6 +58,12 @@ class BankFile(Row):
     # Who made the last move, and on what evidence.
     note: str = ""
     eligible_at: datetime | None = None
+    # Someone's word that the bank has refused it, which waits for a second person's.
+    refusal_by: str = ""
+    refusal_hands: tuple[str, ...] = ()
+    refusal_evidence: str = ""
+    # Cancelled files that have reached the bank, and whose payments this one may make again.
+    repeats: tuple[str, ...] = ()
 
     # The timer that brings its lines up to date, a batch at a time, and the last one done.
     work_at: datetime | None
@@ -142,6 +149,7 @@ LATE: Final[Mapping[State, Lateness]] = {
     "LODGED": Lateness("BANK_FILE_UNCONFIRMED", 3, "is not confirmed. Check the bank's statement."),
 }
 
+ID_KINDS: Final[Mapping[Direction, str]] = {"debit": "dbf", "credit": "crf"}
 _LETTERS: Final[Mapping[Direction, str]] = {"debit": "D", "credit": "C"}
 _MORNING_HOUR: Final = 9
 
@@ -175,10 +183,13 @@ def morning_after(calendar: Calendar, day: date, banking_days: int) -> datetime:
 
 
 def hold_ends_at(calendar: Calendar, file: BankFile) -> datetime:
-    return morning_after(calendar, bank_day(file), file.return_days)
+    return morning_after(calendar, bank_day(calendar, file), file.return_days)
 
 
-def bank_day(file: BankFile) -> date:
+def bank_day(calendar: Calendar, file: BankFile) -> date:
     """A file that is lodged late is processed late."""
-    lodged_at = file.lodged_at or file.created_at
-    return max(file.processing_date, lodged_at.astimezone(SYDNEY).date())
+    cut_off, lodged_at = (
+        file.cut_off_at.astimezone(SYDNEY).time(),
+        file.lodged_at or file.created_at,
+    )
+    return max(file.processing_date, processing_date(calendar, cut_off, now=lodged_at))

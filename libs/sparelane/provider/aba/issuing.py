@@ -1,15 +1,18 @@
 """Puts queued lines into a file, a batch at a time, if the authority for each still holds."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from typing import Final, Generic
 
+from sparelane.calendar import SYDNEY, at_hour
 from sparelane.ids import new_id
 from sparelane.payments.v1 import bank_files_pb2 as pb
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.aba import moves, writing
 from sparelane.provider.aba.adapter import BankFiles
 from sparelane.provider.aba.file import (
+    ID_KINDS,
     BankFile,
     Direction,
     Line,
@@ -36,7 +39,6 @@ from sparelane.runtime.writes import Command
 
 Commands = list[Command[pb.IssueBankFileRequest]]
 
-_ID_KINDS: Final[Mapping[Direction, str]] = {"debit": "dbf", "credit": "crf"}
 # The transaction codes of a file's lines, and of its balancing record.
 _CODES: Final[Mapping[Direction, tuple[int, int]]] = {
     "debit": (writing.DEBIT, writing.CREDIT),
@@ -66,7 +68,8 @@ class Issuer(Generic[P]):
             listed = ", ".join(self._banks) or "there is none"
             return invalid([f"provider: name a profile for {self._direction} files ({listed})"])
         (name,) = names
-        once_cancelled = await FILES.select(tx, FILES.c.cancelled_at.is_not(None))
+        # Locked, so that a file which is being revived sees this one, or is seen here.
+        once_cancelled = await FILES.lock(tx, FILES.c.cancelled_at.is_not(None))
         if revived := [file.id for file in once_cancelled if file.is_revived]:
             detail = f"File {revived[0]} was lodged though cancelled. Confirm it first."
             return Refusal("FAILED_PRECONDITION", "CANCELLED_FILE_LODGED", detail)
@@ -75,10 +78,12 @@ class Issuer(Generic[P]):
             return Refusal("FAILED_PRECONDITION", "NOTHING_QUEUED", detail)
 
         options, sender = self._banks[name]
+        day = processing_date(await read_calendar(tx), options.cut_off, now=tx.now)
         file = BankFile(
-            id=new_id(_ID_KINDS[self._direction]),
+            id=new_id(ID_KINDS[self._direction]),
             provider=name,
-            processing_date=processing_date(await read_calendar(tx), options.cut_off, now=tx.now),
+            processing_date=day,
+            cut_off_at=datetime.combine(day, options.cut_off, SYDNEY),
             return_days=options.return_days,
             issued_by=person,
             created_at=tx.now,
@@ -102,7 +107,7 @@ class Issuer(Generic[P]):
         options, sender = self._banks[file.provider]
         rest = (IS_QUEUED, LINES.c.provider == file.provider, LINES.c.id > file.last_line)
         lines = await first_lines(tx, BATCH_SIZE_MAX, *rest)
-        payments, objections = await self._check(tx, lines)
+        payments, objections = await self._check(tx, file, lines)
         code, _ = _CODES[self._direction]
         count, cents = file.line_count, file.total_cents
         filed, withdrawn, records = list[Line](), list[Line](), list[str]()
@@ -138,11 +143,14 @@ class Issuer(Generic[P]):
             return await self._finish(tx, file)
         return replace(file, last_line=lines[-1].id)
 
-    async def _check(self, tx: Tx, lines: list[Line]) -> tuple[dict[str, P], dict[str, str]]:
+    async def _check(
+        self, tx: Tx, file: BankFile, lines: list[Line]
+    ) -> tuple[dict[str, P], dict[str, str]]:
         """The payments that can be decided now, which stay locked, and why some must not go."""
         held = await frozen(tx)
         lines = [line for line in lines if held.isdisjoint((line.subject_id, line.merchant_id))]
         async with self._owner.desk(tx, (line.subject_id for line in lines)) as desk:
+            desk.effective_at = max(tx.now, at_hour(file.processing_date, 0, SYDNEY))
             payments = [desk.payments[line.payment_id] for line in lines]
             # The others have yet to hear that they are queued.
             pending = [payment for payment in payments if payment.status == "PENDING"]

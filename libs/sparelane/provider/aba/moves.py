@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Final
+from typing import Any, Generic
+
+import sqlalchemy as sa
 
 from sparelane.calendar import SYDNEY, Calendar
 from sparelane.core.v1.core_pb2 import Event
@@ -10,6 +12,7 @@ from sparelane.messages import timestamp, to_message
 from sparelane.money import dollars
 from sparelane.payments.v1 import bank_files_pb2 as pb
 from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider.aba import repeats
 from sparelane.provider.aba.file import (
     FOLLOWERS,
     LATE,
@@ -30,13 +33,12 @@ from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import P
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
+from sparelane.runtime.auth import Caller
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import read_calendar
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.timers import BATCH_SIZE_MAX
 from sparelane.runtime.writes import Command
-
-_REVIVED: Final = "CANCELLED_FILE_LODGED"
 
 
 def file_message(file: BankFile, **given: object) -> pb.BankFile:
@@ -55,11 +57,10 @@ async def presume(
     tx: Tx, files: Iterable[BankFile], trigger: Trigger, *, person: str, evidence: str
 ) -> None:
     """Makes the move for each locked file that has yet to make it."""
-    calendar = await read_calendar(tx)
-    behind = [file for file in files if (file.state, trigger) in MOVES]
-    await FILES.update(
-        tx, [move(tx, calendar, file, trigger, person=person, evidence=evidence) for file in behind]
-    )
+    for file_id in [file.id for file in files if (file.state, trigger) in MOVES]:
+        # One file's move may have marked the next.
+        (file,) = await FILES.select(tx, FILES.c.id == file_id)
+        await move(tx, file, trigger, person=person, evidence=evidence)
 
 
 def wrong_state(file: BankFile) -> Refusal:
@@ -73,41 +74,57 @@ def arrive(tx: Tx, calendar: Calendar, file: BankFile, state: State) -> BankFile
     """Tells of the new state, and closes the cases of the old one."""
     if file.state in LATE and not file.overdue_at:
         tx.clear_case(LATE[file.state].case, file.id, file)
-    if file.state == "LODGED" and file.cancelled_at:
-        tx.clear_case(_REVIVED, file.id, file)
-    late = LATE.get(state)
-    overdue_at = morning_after(calendar, bank_day(file), late.banking_days) if late else None
+    if state not in ("ISSUED", "LODGED") and (file.repeats or file.is_revived):
+        tx.clear_case(repeats.CASE, file.id, file)
+        file = replace(file, repeats=())
+    late, day = LATE.get(state), bank_day(calendar, file)
+    overdue_at = morning_after(calendar, day, late.banking_days) if late else None
     file = replace(file, state=state, overdue_at=overdue_at)
     tx.emit(f"bank_file.{state.lower()}", file_message(file, note=""), file)
-    if state == "LODGED" and file.cancelled_at:
-        detail = "A cancelled file has reached the bank. None is issued until it is confirmed."
-        tx.raise_case(_REVIVED, file.id, file, detail, file.total_cents)
     return file
 
 
-def move(
-    tx: Tx, calendar: Calendar, file: BankFile, trigger: Trigger, *, person: str, evidence: str
-) -> BankFile:
-    state = MOVES[file.state, trigger]
+async def move(tx: Tx, file: BankFile, trigger: Trigger, *, person: str, evidence: str) -> BankFile:
+    """The file must be locked. It is stored, and so are the marks on any that repeat it."""
+    calendar, was, state = await read_calendar(tx), file.state, MOVES[file.state, trigger]
     file = replace(file, note=f"{person}: {evidence}", work_at=tx.now, last_line=0)
-    if state == "CANCELLED":
-        file = replace(file, cancelled_by=person, cancelled_at=tx.now)
-    elif file.state != "LODGED":
+    file = replace(file, refusal_by="", refusal_hands=(), refusal_evidence="")
+    if file.is_revived and state == "CANCELLED":
+        await repeats.unmark(tx, file)
+    if state != "CANCELLED" and was != "LODGED":
         file = replace(file, lodged_by=person, lodged_at=tx.now)
     if state == "CONFIRMED":
         eligible_at = hold_ends_at(calendar, file)
         file = replace(file, confirmed_by=person, confirmed_at=tx.now, eligible_at=eligible_at)
-    return arrive(tx, calendar, file, state)
+    if state == "CANCELLED":
+        file = replace(file, cancelled_by=person, cancelled_at=tx.now)
+    file = arrive(tx, calendar, file, state)
+    await FILES.update(tx, [file])
+
+    repeating = await repeats.mark(tx, file) if was == "CANCELLED" else []
+    if (was, state) == ("CANCELLED", "LODGED"):
+        detail = "A cancelled file has reached the bank. None is issued until it is confirmed."
+        if repeating:
+            detail += f" These may repeat its payments: {', '.join(repeating)}."
+        tx.raise_case(repeats.CASE, file.id, file, detail, file.total_cents)
+    return file
 
 
-async def change_files(
-    trigger: Trigger, tx: Tx, commands: Sequence[Command[Any]]
-) -> list[pb.BankFile | Refusal]:
-    loaded = await FILES.by_id(tx, (command.request.id for command in commands), lock=True)
-    files, calendar = dict(loaded), await read_calendar(tx)
+class Recorder(Generic[P]):
+    def __init__(self, owner: Owner[P], approval_above_cents: int) -> None:
+        self._payments = owner.table
+        self._approval_above_cents = approval_above_cents
 
-    def change(request: Any, person: str) -> pb.BankFile | Refusal:
-        if not (file := files.get(request.id)):
+    async def change_files(
+        self, trigger: Trigger, tx: Tx, commands: Sequence[Command[Any]]
+    ) -> list[pb.BankFile | Refusal]:
+        changed = [await self._change(tx, trigger, c.request, c.caller) for c in commands]
+        return [each if isinstance(each, Refusal) else file_message(each) for each in changed]
+
+    async def _change(
+        self, tx: Tx, trigger: Trigger, request: Any, caller: Caller
+    ) -> BankFile | Refusal:
+        if not (file := (await FILES.by_id(tx, [request.id], lock=True)).get(request.id)):
             return not_found("bank_file", request.id)
         asked: Trigger = "refuse" if getattr(request, "refused_by_bank", False) else trigger
         if (file.state, asked) not in MOVES:
@@ -115,12 +132,36 @@ async def change_files(
         if asked == "confirm" and tx.now.astimezone(SYDNEY).date() < file.processing_date:
             detail = f"The bank is not to process the file until {file.processing_date}."
             return Refusal("FAILED_PRECONDITION", "BANK_FILE_NOT_DUE", detail)
-        files[file.id] = move(tx, calendar, file, asked, person=person, evidence=request.evidence)
-        return file_message(files[file.id])
+        is_warned = trigger == "cancel" or getattr(request, "despite_repeats", False)
+        if file.state == "ISSUED" and file.repeats and not is_warned:
+            return repeats.refusal(file)
+        if trigger == "cancel" and await self._is_processed(tx, file):
+            detail = "A line has been paid or returned, so the bank has processed it. Confirm it."
+            return Refusal("FAILED_PRECONDITION", "BANK_FILE_PROCESSED", detail)
 
-    results = [change(command.request, command.caller.person) for command in commands]
-    await FILES.save(tx, files, loaded=loaded)
-    return results
+        evidence = request.evidence
+        is_large = file.total_cents > self._approval_above_cents
+        if (file.state, asked) == ("LODGED", "refuse") and is_large:
+            if not file.refusal_by:
+                file = replace(
+                    file,
+                    refusal_by=caller.person,
+                    refusal_hands=caller.hands,
+                    refusal_evidence=evidence,
+                )
+                await FILES.update(tx, [file])
+                return file
+            if not caller.is_other_than(file.refusal_hands):
+                detail = f"Someone other than {file.refusal_by} must also record the refusal."
+                return Refusal("PERMISSION_DENIED", "SECOND_PERSON_REQUIRED", detail)
+            evidence += f" (after {file.refusal_by}: {file.refusal_evidence})"
+        return await move(tx, file, asked, person=caller.person, evidence=evidence)
+
+    async def _is_processed(self, tx: Tx, file: BankFile) -> bool:
+        line, payment = LINES.c, self._payments.c
+        shown = (line.state == "RETURNED") | any_of(payment.status, ("SUCCEEDED", "RETURNED"))
+        query = sa.select(line.id).where(line.file_id == file.id, payment.id == line.payment_id)
+        return await tx.db.scalar(query.where(shown).limit(1)) is not None
 
 
 async def follow(owner: Owner[P], tx: Tx, file: BankFile, *, holds_funds: bool) -> BankFile:

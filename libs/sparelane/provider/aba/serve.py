@@ -4,7 +4,7 @@ from functools import partial
 
 from sparelane.messages import to_message
 from sparelane.payments.v1 import bank_files_pb2 as pb
-from sparelane.provider.aba import moves, queue, sightings
+from sparelane.provider.aba import moves, queue, repeats, sightings
 from sparelane.provider.aba.adapter import BankFiles
 from sparelane.provider.aba.file import Direction
 from sparelane.provider.aba.issuing import Issuer
@@ -14,6 +14,7 @@ from sparelane.provider.authority import hear_objections
 from sparelane.provider.desk import Owner
 from sparelane.provider.payment import P
 from sparelane.provider.profiles import Providers
+from sparelane.provider.settings import ProviderCallSettings
 from sparelane.runtime import audit_log, contracts, validation
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.database import Tx
@@ -26,11 +27,12 @@ def serve_bank_files(
 ) -> None:
     banks = [each for each in providers.by_name.values() if isinstance(each, BankFiles)]
     issuer, returns = Issuer(service, owner, direction, banks), Returns(service, owner, direction)
+    recorder = moves.Recorder(owner, ProviderCallSettings().correction_approval_above_cents)
     service.history += [PARTS, RETURNS]
     service.write(pb.IssueBankFileRequest, issuer.issue, prepare=partial(hear_objections, service))
-    service.write(pb.LodgeBankFileRequest, partial(moves.change_files, "lodge"))
-    service.write(pb.ConfirmBankFileRequest, partial(moves.change_files, "confirm"))
-    service.write(pb.CancelBankFileRequest, partial(moves.change_files, "cancel"))
+    service.write(pb.LodgeBankFileRequest, partial(recorder.change_files, "lodge"))
+    service.write(pb.ConfirmBankFileRequest, partial(recorder.change_files, "confirm"))
+    service.write(pb.CancelBankFileRequest, partial(recorder.change_files, "cancel"))
     service.write(pb.ImportReturnsRequest, returns.import_files)
     service.write(pb.ReturnLineRequest, returns.return_lines)
     service.read(pb.GetBankFileRequest, _get_file)
@@ -56,6 +58,8 @@ def _serve_downloads(service: Service) -> None:
             file = await get(tx, FILES, "bank_file", asked.id, "")
             if file.state not in ("ISSUED", "LODGED", "CONFIRMED"):
                 raise moves.wrong_state(file)
+            if file.repeats:
+                raise repeats.refusal(file)
             shown = moves.file_message(file)
             entries = audit_log.entries(caller, rpc.descriptor.name, [(asked, shown)], now=tx.now)
             await audit_log.AUDIT_LOG.insert(tx, list(entries))

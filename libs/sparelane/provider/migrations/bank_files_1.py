@@ -41,6 +41,7 @@ def upgrade() -> None:
         id text PRIMARY KEY,
         provider text NOT NULL,
         processing_date date NOT NULL,
+        cut_off_at timestamptz NOT NULL,
         return_days bigint NOT NULL,
         issued_by text NOT NULL,
         created_at timestamptz NOT NULL,
@@ -57,6 +58,10 @@ def upgrade() -> None:
         cancelled_at timestamptz,
         note text NOT NULL,
         eligible_at timestamptz,
+        refusal_by text NOT NULL,
+        refusal_hands jsonb NOT NULL,
+        refusal_evidence text NOT NULL,
+        repeats jsonb NOT NULL,
         work_at timestamptz,
         last_line bigint NOT NULL,
         overdue_at timestamptz
