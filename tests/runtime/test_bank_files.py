@@ -5,7 +5,6 @@ import json
 
 import pytest
 from bank import accept, returns_file
-from pydantic import ValidationError
 from samples import at, attempt, mandate
 from sqlalchemy.exc import DBAPIError
 
@@ -20,6 +19,7 @@ from sparelane.refusal import Refusal
 from sparelane.rows import replace
 from sparelane.runtime import contracts
 from sparelane.runtime.auth import ROOT
+from sparelane.runtime.settings import Misconfigured
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.mandate import Method
 from sparelane_attempts.store import MANDATES
@@ -152,7 +152,7 @@ async def test_a_send_is_queued_once_and_a_cancellation_fences_one_that_comes_la
 async def test_a_profile_is_live_unless_it_says_not_and_debits_need_their_user_id(lab, profile):
     service = await lab.service("attempts")
     profile(sandbox=False)
-    with pytest.raises(SystemExit, match="can move real money"):
+    with pytest.raises(Misconfigured, match="can move real money"):
         connect_providers(service)
 
     profile(debit_user_id=None)
@@ -161,7 +161,7 @@ async def test_a_profile_is_live_unless_it_says_not_and_debits_need_their_user_i
     assert providers.choose("mer_1", "payout").name == "bank"
 
     profile(account_number="1234567890")
-    with pytest.raises(ValidationError, match="account_number") as refused:
+    with pytest.raises(Misconfigured, match="account_number") as refused:
         connect_providers(service)
     assert "1234567890" not in str(refused.value)
 
