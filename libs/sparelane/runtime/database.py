@@ -128,7 +128,8 @@ class Tx:
 def connect(url: str, settings: dict[str, str]) -> AsyncEngine:
     return create_async_engine(
         make_url(url).set(drivername="postgresql+asyncpg"),
-        connect_args={"server_settings": settings},
+        # A service has more statements than the default of 100, and would prepare them again.
+        connect_args={"server_settings": settings, "prepared_statement_cache_size": 500},
         pool_size=8,
         max_overflow=4,
         pool_use_lifo=True,
