@@ -43,6 +43,14 @@ LAYOUTS = {
         '14/03/2027,"Rent\nfor March",,1200.00,1200.00\nDate,Description,Debit,Credit,Balance\n'
         "15/03/2027,Power,45.50,,1154.50\n,Total,45.50,1200.00,\nThank you for banking with us\n"
     ),
+    "a dated total, and a payee that is none": (
+        "Date,Description,Amount\n14/03/2027,Total Tools,1200.00\n15/03/2027,Power,-45.50\n"
+        "31/03/2027,Total,1154.50\n"
+    ),
+    "statuses": (
+        "Date,Amount,Status\n14/03/2027,1200.00,Completed\n15/03/2027,-45.50,CLEARED\n"
+        "16/03/2027,7.00,Rejected\n17/03/2027,8.00,Processing\n"
+    ),
     "pending rows": (
         "Date,Amount,Description,Balance,Status\n16/03/2027,-1.00,Tea,1153.50,Pending\n"
         "16/03/2027,-2.00,PENDING - Cake,,\n"
@@ -104,6 +112,20 @@ def test_a_stated_currency_has_its_own_minor_unit():
     assert amounts(file) == [1200, 1234]
 
 
+@pytest.mark.parametrize(
+    ("file", "cents"),
+    [
+        ("01/03/2027,A,100.00,,900.00\n02/03/2027,B,50.00,,850.00\n", [-10_000, -5000]),
+        ("01/03/2027,A,100.00,,900.00\n02/03/2027,B,100.00,,800.00\n", [-10_000, -10_000]),
+        ("02/03/2027,A,,100.00,900.00\n01/03/2027,B,,100.00,800.00\n", [10_000, 10_000]),
+        ("01/03/2027,A,+100.00,,900.00\n", [10_000]),
+    ],
+)
+def test_a_column_beside_an_empty_one_takes_its_sign_from_the_balance(file, cents):
+    assert (amounts(file), summary(file).disagreements) == (cents, ())
+
+
+TYPED = "01/03/2027,100.00,Credit\n02/03/2027,50.00,Debit\n03/03/2027,5.00,Fee\n"
 HEADER = "Date,Amount,Description\n"
 
 
@@ -119,6 +141,17 @@ HEADER = "Date,Amount,Description\n"
         ("14/03/2027,1.00,Rent\n" + HEADER, "line 1: the row is above the header"),
         (HEADER + "14/03/2027,1.00,Rent\nAmount,Date\n", "line 3: a second table"),
         ("Date,Amount,Amount\n14/03/2027,1,2\n", "line 1: two columns are both the amount"),
+        ("Date,Amount,Type\n" + TYPED, "line 4: the amounts have no sign, and 'fee' is neither"),
+        (TYPED, "line 3: the amounts have no sign, and 'fee' is neither"),
+        pytest.param(
+            "Date,Amount,Type\n" + "01/03/2027,5.00,Fee\n" * 200 + TYPED,
+            "line 203: the amounts have no sign",
+            id="a late debit",
+        ),
+        (HEADER + "14/03/2027,1.00,Rent\n31/03/2027,150.00,Total\n", "line 3: .*named as a total"),
+        ("Date,Amount,Status\n14/03/2027,1.00,Reversed\n", "line 2: the status 'Reversed'"),
+        ("01/03/2027,A,100.00,,900.00\n", "line 1: .*debits or credits"),
+        ("01/03/2027,A,1.00,,9.00\n01/03/2027,B,1.00,,8.00\n", "line 1: .*debits or credits"),
         ("Date,Debit,Credit\n14/03/2027,1,2\n", "line 2: the row has both"),
         ("Date,Amount\n14/03/2027,1.00\n15/03/2027,12", "line 3: .*cut short"),
         ("14/03/2027,Rent,1.00,\n15/03/2027,Tea,,2.00\n", "line 1: the file has no header"),

@@ -47,6 +47,16 @@ def test_a_batch_is_one_line_with_its_transactions():
     assert (summary(file).kind, summary(file).control_totals_agree) == ("notification", None)
 
 
+@pytest.mark.parametrize(
+    ("time", "day"),
+    [("22:00:00Z", 2), ("12:59:59Z", 1), ("23:00:00+11:00", 1), ("22:00:00", 1)],
+)
+def test_a_time_with_an_offset_is_booked_on_its_day_in_sydney(time, day):
+    entry = camt_entry(500).replace("<Dt>2027-03-15</Dt>", f"<DtTm>2027-03-01T{time}</DtTm>")
+    (line,) = lines(camt_document(entry, message="054"))
+    assert line.booking_date == date(2027, 3, day)
+
+
 def test_a_reversal_keeps_its_direction_references_and_reason():
     more = (
         "<RvslInd>true</RvslInd><ValDt><DtTm>2027-03-16T00:30:00+11:00</DtTm></ValDt>"

@@ -25,10 +25,18 @@ from sparelane.statements.text import read_lines, shown
 TOP_ROWS: Final = 200
 ACCOUNTS_MAX: Final = 1_000
 _MONEY: Final = ("amount", "debit", "credit", "balance")
-_UNBOOKED = re.compile(r"pending|held|authori[sz]|declined|failed|cancelled|scheduled", re.I)
+_BOOKED = re.compile(
+    r"posted|book(ed)?|cleared|completed?|settled|processed|success(ful)?|succeeded|paid|", re.I
+)
+_UNBOOKED = re.compile(
+    r"pending|held|authori[sz]|declined|failed|cancell?ed|scheduled|rejected|processing", re.I
+)
 _PENDING_TEXT = re.compile(r"pending ?[-:]|authorisation only", re.I)
 _BALANCE_ROW = re.compile(r"(opening|closing) balance:?|balance (brought|carried) forward", re.I)
 _TOTAL_ROW = re.compile(r"(grand )?totals?:?", re.I)
+_SUMMARY_ROW = re.compile(
+    r"(grand |sub[- ]?)?totals?( (amount|debits?|credits?|deposits|withdrawals|for .*))?:?", re.I
+)
 _SPLIT_AMOUNT = re.compile(r"[^\d,]*\d{1,3},\d{3}\.\d\d")
 _ACCOUNT_TITLE = re.compile(r"account(?! balance)\D{0,80}?([0-9][0-9 -]{4,30}[0-9])", re.I)
 
@@ -152,8 +160,7 @@ class _Reader:
         layout, currency = self._layout, self._layout.currency
         if any(map(_TOTAL_ROW.fullmatch, cells)):
             if (stated := self._amount(cells, currency, is_total=True)) is not None:
-                section = self._net - self._net_at_total
-                found = section if stated == section else self._net
+                found = self._sum_for(stated)
                 self._tally.amount(number, "the total", currency, stated=stated, found=found)
             self._net_at_total = self._net
         elif any(map(_BALANCE_ROW.fullmatch, cells)) or self._is_pending(cells):
@@ -166,14 +173,45 @@ class _Reader:
             read_day(layout.cell(cells, "date"))
         # What is left is a note, with neither a date nor an amount.
 
+    def _sum_for(self, total: int) -> int:
+        """A total is of the rows since the last one, or of them all."""
+        return total if total == self._net - self._net_at_total else self._net
+
+    def _is_dated_total(self, cells: list[str]) -> bool:
+        """A row with a balance is judged by that, and one with other words is a payment."""
+        texts = [cells[at] for at in self._layout.texts if at < len(cells) and cells[at]]
+        return (
+            not self._layout.cell(cells, "balance")
+            and any(map(_SUMMARY_ROW.fullmatch, cells))
+            and all(map(_SUMMARY_ROW.fullmatch, texts))
+        )
+
+    def _take_dated_total(self, cells: list[str], currency: str | None) -> None:
+        stated = self._amount(cells, currency, is_total=True)
+        if stated is not None and stated != self._sum_for(stated):
+            raise ValueError(
+                "the row is named as a total, and is not the sum of the rows above it; remove "
+                "it, or describe it otherwise if it is a payment"
+            )
+        self._tally.made += stated is not None
+        self._net_at_total = self._net
+
     def _take_dated(self, number: int, cells: list[str]) -> Iterator[Start | Line | End]:
         layout = self._layout
         self._check_shape(cells)
         if self._is_pending(cells):
             self._tally.unbooked += 1
             return
+        if not _BOOKED.fullmatch(status := layout.cell(cells, "status")):
+            raise ValueError(
+                f"the status {shown(status)} does not say whether the row is booked; make it "
+                "Posted or Pending"
+            )
         stated = layout.cell(cells, "currency")
         currency = parse_currency(stated) if stated else layout.currency
+        if self._is_dated_total(cells):
+            self._take_dated_total(cells, currency)
+            return
         day = read_day(layout.cell(cells, "date"))
         amount = self._amount(cells, currency)
         stated = layout.cell(cells, "balance")
@@ -256,10 +294,19 @@ class _Reader:
             if not (text := layout.cell(cells, "amount")):
                 return None
             amount = read_minor(text, currency)
-            if "side" not in layout.places or is_total:
+            if is_total:
+                return amount
+            if "side" not in layout.places:
+                is_debit = layout.cell(cells, "type").lower() in DEBIT_WORDS
+                if layout.is_unsigned and is_debit and amount > 0:
+                    raise ValueError(
+                        "the amounts have no sign, and the types above this debit do not give one"
+                    )
                 return amount
             if (side := layout.cell(cells, "side").lower()) not in DEBIT_WORDS | CREDIT_WORDS:
-                raise ValueError(f"{shown(side)} is neither debit nor credit")
+                raise ValueError(
+                    f"the amounts have no sign, and {shown(side)} is neither debit nor credit"
+                )
             return -abs(amount) if side in DEBIT_WORDS else amount
         debit, credit = layout.cell(cells, "debit"), layout.cell(cells, "credit")
         if not (debit or credit):

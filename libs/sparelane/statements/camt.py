@@ -5,15 +5,19 @@ The library has separate classes for each version, so its models are `Any` here.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from typing import Any, NamedTuple, TextIO
+from typing import Any, Final, NamedTuple, TextIO
+from zoneinfo import ZoneInfo
 
 from sparelane.statements.camt_xml import Document, Part
 from sparelane.statements.currencies import parse_currency, to_minor
 from sparelane.statements.model import End, Format, Line, Start, StatementError, Transaction
 from sparelane.statements.tally import Tally
+
+# Not from sparelane.calendar, whose holidays are slow to load.
+_SYDNEY: Final = ZoneInfo("Australia/Sydney")
 
 
 class _Balance(NamedTuple):
@@ -83,9 +87,9 @@ class _Statement:
         kind = _code(_get(part.value, "tp", "cd_or_prtry"))
         if kind in ("OPBD", "PRCD", "CLBD", "ITBD"):
             minor, currency = _money(part.value.amt)
-            self._last[kind] = _Balance(
-                part.line_number, minor * _sign(part.value), currency, _day(part.value.dt)
-            )
+            # As written: the end of a day further west must not vouch for Sydney's next day.
+            day = _date(_when(part.value.dt))
+            self._last[kind] = _Balance(part.line_number, minor * _sign(part.value), currency, day)
             self._first.setdefault(kind, self._last[kind])
 
     def _open(self) -> Start:
@@ -114,8 +118,8 @@ class _Statement:
             raise ValueError("the entry's status is none of BOOK, PDNG, INFO and FUTR")
         self._booked.add(entry)
         self._net[currency] = self._net.get(currency, 0) + sign * minor
-        value_date = _day(entry.val_dt)
-        if not (day := _day(entry.bookg_dt) or value_date or _date(self._value("CreDtTm"))):
+        value_date = _day(_when(entry.val_dt))
+        if not (day := _day(_when(entry.bookg_dt)) or value_date or _day(self._value("CreDtTm"))):
             raise ValueError("the entry has no booking date")
         transactions = tuple(
             _transaction(each, sign) for details in entry.ntry_dtls for each in details.tx_dtls
@@ -271,8 +275,22 @@ def _type_code(code: Any) -> str:
     return "/".join(filter(None, parts)) or _code(_get(code, "prtry"))
 
 
-def _day(choice: Any) -> date | None:
-    return _date(_get(choice, "dt") or _get(choice, "dt_tm"))
+def _when(choice: Any) -> Any:
+    return _get(choice, "dt") or _get(choice, "dt_tm")
+
+
+def _day(value: Any) -> date | None:
+    """The day in Sydney, for a time with an offset."""
+    day = _date(value)
+    if not day or _get(value, "hour") is None or value.offset is None:
+        return day
+    try:
+        zone = timezone(timedelta(minutes=value.offset))
+        midnight = datetime(day.year, day.month, day.day, tzinfo=zone)
+        time = midnight + timedelta(hours=value.hour, minutes=value.minute)
+        return time.astimezone(_SYDNEY).date()
+    except (ValueError, OverflowError):
+        raise ValueError("a time is not in the calendar") from None
 
 
 def _date(value: Any) -> date | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
 from typing import Final
 
-from sparelane.statements.csv_cells import is_day, minor_or_none
+from sparelane.statements.csv_cells import is_day, minor_or_none, read_day
 from sparelane.statements.currencies import parse_currency
 from sparelane.statements.model import StatementError
 
@@ -42,6 +42,7 @@ _TITLES: Final = {
     }.items()
 }
 _TEXT = re.compile("description|narrati|details|particulars|payee|memo")
+_SIGN = re.compile(r"[-+(\N{MINUS SIGN}]|[CD]R", re.I)
 DEBIT_WORDS: Final = {"dr", "d", "db", "debit", "withdrawal", "out"}
 CREDIT_WORDS: Final = {"cr", "c", "credit", "deposit", "in"}
 
@@ -57,6 +58,8 @@ class Layout:
     currency: str | None = None
     # Some banks write debits with a minus, and some without.
     debit_sign: int = -1
+    # No amount in the first rows is negative.
+    is_unsigned: bool = False
 
     def cell(self, cells: list[str], meaning: str) -> str:
         place = self.places.get(meaning, COLUMNS_MAX)
@@ -77,13 +80,17 @@ def find_layout(top: list[Row]) -> Layout | None:
 
     places = dict(layout.places)
     # Where no amount has a sign, a column of Debit and Credit gives it.
-    types = {layout.cell(cells, "type").lower() for cells in rows}
-    if "type" in places and types and types <= DEBIT_WORDS | CREDIT_WORDS and all(signs("amount")):
-        places.setdefault("side", places["type"])
+    if is_unsigned := "amount" in places and all(signs("amount")):
+        typed = [places["type"]] if "type" in places else []
+        for place in typed if layout.header else (*typed, *layout.texts):
+            words = {cells[place].lower() for cells in rows if place < len(cells)}
+            if words & DEBIT_WORDS or (words and words <= CREDIT_WORDS and place in typed):
+                places.setdefault("side", place)
     if not any(layout.cell(cells, "settled") for cells in rows):
         places.pop("settled", None)
     debits = signs("debit")
-    return replace(layout, places=places, debit_sign=1 if 2 * sum(debits) < len(debits) else -1)
+    debit_sign = 1 if 2 * sum(debits) < len(debits) else -1
+    return replace(layout, places=places, debit_sign=debit_sign, is_unsigned=is_unsigned)
 
 
 def read_header(number: int, cells: list[str]) -> Layout | None:
@@ -137,10 +144,13 @@ def _infer(top: list[Row]) -> Layout | None:
     rows = [cells for _, cells, place in dated if place == day]
     places, texts = {"date": day}, []
     numbers: dict[int, list[int | None]] = {}
-    marked = []
+    marked, empty = [], []
     for place in range(max(map(len, rows))):
         column = [cells[place] if place < len(cells) else "" for cells in rows]
-        if place == day or not (filled := list(filter(None, column))):
+        if place == day:
+            continue
+        if not (filled := list(filter(None, column))):
+            empty.append(place)
             continue
         amounts = [minor_or_none(cell) for cell in column]
         if all(map(is_day, filled)):
@@ -159,13 +169,44 @@ def _infer(top: list[Row]) -> Layout | None:
         else:
             texts.append(place)
     if not (money := _by_balance(numbers) or _by_position(numbers, marked)):
-        raise StatementError(
-            "the file has no header, and its rows do not show which column is the amount; add a "
-            "header such as Date,Description,Debit,Credit,Balance",
-            first,
-        )
+        raise _needs_header("which column is the amount", first)
+    if (at := money.get("amount")) is not None and "type" not in places:
+        beside = [place for place in empty if abs(place - at) == 1]
+        # It may be either one of a debit and a credit column.
+        if beside and not any(_SIGN.search(cells[at]) for cells in rows if at < len(cells)):
+            balances = numbers[money["balance"]] if "balance" in money else []
+            if not (
+                sign := _sign_by_balance([cells[day] for cells in rows], numbers[at], balances)
+            ):
+                raise _needs_header("whether the amounts are debits or credits", first)
+            debit, credit = (at, beside[-1]) if sign < 0 else (beside[0], at)
+            money = {"debit": debit, "credit": credit, "balance": money["balance"]}
     texts += numbers.keys() - money.values()
     return Layout(places | money, tuple(sorted(texts)), first)
+
+
+def _needs_header(doubt: str, line_number: int) -> StatementError:
+    return StatementError(
+        f"the file has no header, and its rows do not show {doubt}; add a header such as "
+        "Date,Description,Debit,Credit,Balance",
+        line_number,
+    )
+
+
+def _sign_by_balance(
+    days: list[str], amounts: list[int | None], balances: list[int | None]
+) -> int | None:
+    """Equal debits read backwards are credits, so the dates have a say in the order."""
+    rows = [(a or 0, b) for a, b in zip(amounts, balances, strict=False) if b is not None]
+    first, last = read_day(days[0]), read_day(days[-1])
+    orders = [rows] * (first <= last) + [rows[::-1]] * (first >= last)
+    signs = {
+        sign
+        for sign in (1, -1)
+        for order in orders
+        if 2 * sum(b1 + sign * a == b2 for (_, b1), (a, b2) in pairwise(order)) >= len(rows) > 0
+    }
+    return signs.pop() if len(signs) == 1 else None
 
 
 def _readings(numbers: dict[int, list[int | None]]) -> Iterator[tuple[dict[str, int], list[int]]]:
