@@ -9,6 +9,7 @@ import pytest
 from bank import accept, returns_file
 from command_line import sparelane
 from statement_import import bank_balances, imported, open_kinds, statement
+from webhooks import evidence
 from world import CONSENT, Caller, pick, refusal
 
 from sparelane.calendar import Calendar
@@ -357,3 +358,32 @@ async def test_the_statement_confirms_files_and_lines_and_tells_of_returns(world
     _, credits = await issue(world, "credit")
     await imported(world, statement(world.today, *((-c, e.reference) for c, e in credits.items())))
     assert set(pick(await merchant.list("/v1/payouts"), "state")) == {"COMPLETED"}
+
+    small, wrong, large = [await debit(merchant, cents) for cents in (7_500, 7_600, 50_001)]
+    last, rest = await issue(world, "debit")
+    await banking_days(world, 1)
+    # The bank takes its duplicate back, gives one wrong amount, and loses two references.
+    rows = (-7_100, again[1]), (7_601, rest[7_600].reference), (7_500, "?"), (50_001, "?")
+    await imported(world, statement(world.today, *rows))
+    lines = await world.operator.list("/v1/statement-lines", state="UNMATCHED")
+    ids = {line["rest_cents"]: line["id"] for line in lines}
+    assert ids.keys() == {1, 7_500, 50_001}
+    path = "/v1/statement-lines/match"
+    pairs = {
+        cents: {"line_ids": [ids[cents]], "expected_ids": [rest[cents].reference], "reason": "Rang"}
+        for cents in (7_500, 50_001)
+    }
+    assert await refused(world, path, **pairs[50_001]) == "BANK_FILE_NOT_CONFIRMED"
+    (decided,) = (await world.operator.post(path, **pairs[7_500]))["lines"]
+    await world.advance()
+    states = [await merchant.state(bill) for bill in (kept, small, wrong, large)]
+    assert states == ["COLLECTED", "COLLECTED", "COLLECTING", "COLLECTING"]
+    attempts = [(await merchant.attempts(bill))[0] for bill in (small, wrong)]
+    by_hand, differs = [(await evidence(world, each))[-1] for each in attempts]
+    assert by_hand["source"] == "operator"
+    assert by_hand["note"].startswith(f"{decided['decided_by']}: Rang")
+    assert (differs["verdict"], differs["amount_cents"]) == ("mismatch", 7_601)
+    await record(world, last, "confirm")
+    await world.operator.post(path, **pairs[50_001])
+    await world.advance()
+    assert await world.violations() == []

@@ -1,4 +1,4 @@
-"""What the bank's statement shows of files and their lines. It is the bank's own word."""
+"""What the statement shows of files and their lines: the bank's word, unless matched by hand."""
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, timestamp
@@ -30,7 +30,15 @@ async def note_sightings(owner: Owner[P], returns: Returns[P], tx: Tx, events: l
     for each in told:
         if not each.reference:
             file = await FILES.select(tx, FILES.c.id == each.file_id)
-            await moves.presume(tx, file, "confirm", person=STATEMENT, evidence=each.line_id)
+            await moves.presume(tx, file, "confirm", person=_person(each), evidence=_evidence(each))
+
+
+def _person(seen: Sighting) -> str:
+    return seen.decided_by or STATEMENT
+
+
+def _evidence(seen: Sighting) -> str:
+    return f"{seen.reason} ({seen.line_id})" if seen.reason else seen.line_id
 
 
 async def _confirm_lines(owner: Owner[P], tx: Tx, told: list[Sighting]) -> None:
@@ -38,22 +46,33 @@ async def _confirm_lines(owner: Owner[P], tx: Tx, told: list[Sighting]) -> None:
     if not told:
         return
     files = await FILES.by_id(tx, (each.file_id for each in told))
-    await moves.presume(tx, files.values(), "lodge", person=STATEMENT, evidence=told[0].line_id)
+    for file_id, first in {each.file_id: each for each in reversed(told)}.items():
+        await moves.presume(
+            tx, [files[file_id]], "lodge", person=_person(first), evidence=_evidence(first)
+        )
     files, calendar = await FILES.by_id(tx, files), await read_calendar(tx)
     holds = {key: timestamp(hold_ends_at(calendar, file)) for key, file in files.items()}
-    shown, (behind, state) = {each.reference: each for each in told}, FOLLOWERS["CONFIRMED"]
-    lines = await LINES.lock(tx, any_of(LINES.c.reference, shown), any_of(LINES.c.state, behind))
-    await LINES.update(tx, [replace(line, state=state) for line in lines])
-    said = [
-        Observation(
-            payment_id=line.payment_id,
-            state="succeeded",
-            source="statement",
-            reference=line.reference,
-            amount_cents=shown[line.reference].amount_cents,
-            note=f"{STATEMENT}: {shown[line.reference].line_id}",
-            eligible_at=holds[line.file_id] if direction_of(line.reference) == "debit" else None,
+    named = any_of(LINES.c.reference, (each.reference for each in told))
+    lines = {line.reference: line for line in await LINES.lock(tx, named)}
+    (behind, state), confirmed, said = FOLLOWERS["CONFIRMED"], {}, []
+    for each in told:
+        line = lines[each.reference]
+        # Any other amount is heard as a mismatch, and leaves the line as it is.
+        if each.amount_cents == line.amount_cents:
+            if line.state not in behind or line.id in confirmed:
+                continue
+            confirmed[line.id] = replace(line, state=state)
+        is_debit = direction_of(line.reference) == "debit"
+        said.append(
+            Observation(
+                payment_id=line.payment_id,
+                state="succeeded",
+                source="operator" if each.decided_by else "statement",
+                reference=line.reference,
+                amount_cents=each.amount_cents,
+                note=f"{_person(each)}: {_evidence(each)}",
+                eligible_at=holds[each.file_id] if is_debit else None,
+            )
         )
-        for line in lines
-    ]
+    await LINES.update(tx, list(confirmed.values()))
     await observe(tx, owner, [Heard(seen, None, "pending") for seen in said])

@@ -22,14 +22,17 @@ def _closed(line: Line) -> Refusal | None:
 
 
 async def match_lines(
-    tx: Tx, commands: list[Command[pb.MatchLinesRequest]]
+    approval_above_cents: int, tx: Tx, commands: list[Command[pb.MatchLinesRequest]]
 ) -> list[pb.MatchLinesResponse | Refusal]:
     await store.take_turn(tx)
-    return [await _match(tx, each.request, each.caller.person) for each in commands]
+    return [
+        await _match(tx, each.request, each.caller.person, approval_above_cents)
+        for each in commands
+    ]
 
 
 async def _match(
-    tx: Tx, request: pb.MatchLinesRequest, person: str
+    tx: Tx, request: pb.MatchLinesRequest, person: str, approval_above_cents: int
 ) -> pb.MatchLinesResponse | Refusal:
     lines = await LINES.by_id(tx, request.line_ids)
     items = await EXPECTED.by_id(tx, request.expected_ids)
@@ -58,11 +61,18 @@ async def _match(
         if not (first or item.is_booked):
             detail = f"Only a line can show {item_id}, which is not booked."
             return Refusal("FAILED_PRECONDITION", "NOT_BOOKED", detail)
+        if matcher.would_settle(item) and abs(item.amount_cents) > approval_above_cents:
+            detail = (
+                f"A match by hand cannot settle more than {dollars(approval_above_cents)}. Confirm"
+                f" the bank file {item.file_id} with your evidence, and then match {item_id}."
+            )
+            return Refusal("FAILED_PRECONDITION", "BANK_FILE_NOT_CONFIRMED", detail)
         matcher.show(item, first)
     for line in lines.values():
-        decided = replace(line, decided_by=person, reason=request.reason)
-        matcher.account_for(decided, list(items), line.rest_cents)
-    await work.finish()
+        matcher.account_for(
+            line, list(items), line.rest_cents, person=person, reason=request.reason
+        )
+    await work.finish(person=person, reason=request.reason)
     return pb.MatchLinesResponse(
         lines=[to_message(pb.StatementLine, matcher.lines[each]) for each in request.line_ids],
         expected=[to_message(pb.Expected, matcher.items[each]) for each in request.expected_ids],

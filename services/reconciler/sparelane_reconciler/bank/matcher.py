@@ -1,7 +1,7 @@
 """Which line is which expected movement. A reference decides; an amount only suggests."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Final, NamedTuple
 
@@ -19,6 +19,8 @@ class Sighting(NamedTuple):
 
     item: Expected
     line_id: str
+    # As the bank shows it.
+    cents: int
     return_code: str = ""
 
 
@@ -44,6 +46,10 @@ def legs_between(before: Line, after: Line) -> dict[str, int]:
     return {account: cents for account, cents in legs.items() if cents}
 
 
+def _is_decided(line: Line) -> bool:
+    return bool(line.decided_by) or line.state == "EXPLAINED"
+
+
 class Matcher:
     """Holds lines and expected movements, so that each decision sees those before it."""
 
@@ -67,40 +73,116 @@ class Matcher:
 
     def is_open(self, item: Expected) -> bool:
         """A file's money shows once: as the file, or as its lines."""
-        file = self.items.get(item.file_id) if item.kind == "file_line" else None
-        return not item.is_itemised and "MATCHED" not in (item.state, file and file.state)
+        return not item.is_itemised and all(e.state != "MATCHED" for e in self.with_file(item))
 
-    def match(self, line_id: str, found: Sequence[str]) -> None:
+    def would_settle(self, item: Expected) -> bool:
+        """Whether to show it would be the first word that its payments have succeeded."""
+        return not any(each.is_booked for each in self.with_file(item))
+
+    def match(self, line_id: str, found: Sequence[str], *, may_return: bool = False) -> None:
         line = self.lines[line_id]
-        if item := self._find(line, found, line.rest_cents):
-            self.take(line, item, line.return_code)
+        if item := self._find(line, found, line.rest_cents, may_return=may_return):
+            self.show(item, line, line.return_code)
+            self.account_for(line, [item.id], item.amount_cents)
 
-    def match_details(self, line_id: str) -> None:
+    def match_details(self, line_id: str, *, may_return: bool = False) -> None:
         line, left = self.lines[line_id], []
         taken, cents_taken = [], 0
         for clue, cents, code in line.details:
-            if item := self._find(line, [clue], cents):
+            if item := self._find(line, [clue], cents, may_return=may_return):
                 self.show(item, line, code)
                 taken.append(item.id)
                 cents_taken += cents
             else:
                 left.append((clue, cents, code))
         if taken:
-            self.account_for(replace(line, details=tuple(left)), taken, cents_taken)
+            self.account_for(replace(line, details=tuple(left), cause=""), taken, cents_taken)
 
-    def doubt(self, line_id: str, found: Sequence[str]) -> None:
+    def quoted(self, line: Line, found: Sequence[str]) -> list[tuple[Expected, int]]:
+        """The movements whose amount a line or its details show, each with the sign shown."""
+        for parts in [(found, line.rest_cents)], [([e[0]], e[1]) for e in line.details]:
+            if alike := [
+                (item, cents)
+                for named, cents in parts
+                for item in self._named(named)
+                if item.kind != "return" and abs(item.amount_cents) == abs(cents)
+            ]:
+                return alike
+        return []
+
+    def with_file(self, item: Expected) -> list[Expected]:
+        file = self.items.get(item.file_id) if item.kind == "file_line" else None
+        return [item, file] if file else [item]
+
+    def reconsider(self, found: Mapping[str, Sequence[str]]) -> None:
+        """For what plain matching has left. A return comes last, as it cannot be taken back."""
+        for line in self.left():
+            for item, cents in self.quoted(line, found.get(line.id, ())):
+                if cents == item.amount_cents and not (
+                    self.is_open(item) or line.cause == "amount"
+                ):
+                    for each in self.with_file(item):
+                        self._release(each)
+        self._match_again(found, may_return=False)
+        self._cancel_reversals(found)
+        self._match_again(found, may_return=True)
+        for line in self.left():
+            self._doubt(line, found.get(line.id, ()))
+
+    def _match_again(self, found: Mapping[str, Sequence[str]], *, may_return: bool) -> None:
+        for line in self.left():
+            self.match(line.id, found.get(line.id, ()), may_return=may_return)
+            self.match_details(line.id, may_return=may_return)
+
+    def _release(self, item: Expected) -> None:
+        """A line of another amount gives way, unless a person has explained the difference."""
+        line = self.lines.get(item.line_id)
+        if line is None or line.state == "EXPLAINED":
+            return
+        if (line.cause, line.expected_ids) == ("amount", (item.id,)):
+            self.items[item.id] = replace(item, state="OPEN", line_id="")
+            freed = replace(line, expected_ids=(), cause="unknown")
+            self.account_for(freed, (), -item.amount_cents)
+
+    def _cancel_reversals(self, found: Mapping[str, Sequence[str]]) -> None:
+        """The bank has taken back a line that it showed too often, and the payment stands."""
+        shown = defaultdict(list)
+        for line in self.left():
+            quoted = self.quoted(line, found.get(line.id, ()))
+            # A line with no details is one payment, however many it names.
+            for item, cents in quoted[: len(line.details) or 1]:
+                if item.kind == "file_line":
+                    shown[item.clue, cents].append(line.id)
+        undone: defaultdict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
+        for (clue, cents), line_ids in shown.items():
+            for line_id in line_ids[: len(shown.get((clue, -cents), ()))]:
+                undone[line_id][clue, cents] += 1
+        for line_id, parts in undone.items():
+            line, total = self.lines[line_id], sum(cents for _, cents in parts.elements())
+            left = []
+            for detail in line.details:
+                parts[detail[:2]] -= 1
+                if parts[detail[:2]] < 0:
+                    left.append(detail)
+            self.account_for(replace(line, details=tuple(left)), (), total)
+
+    def _doubt(self, line: Line, found: Sequence[str]) -> None:
         """For a line whose reference is known, and which matches nothing all the same."""
-        line = self.lines[line_id]
-        if line.expected_ids or line.decided_by:
+        if line.expected_ids or _is_decided(line) or line.rest_cents != line.amount_cents:
             return
         named = self._named([clue for clue in found if len(clue) >= _TELLING])
         alike = [each for each in named if each.amount_cents * line.amount_cents > 0]
         if any(each.amount_cents == line.amount_cents for each in alike):
-            self.lines[line_id] = replace(line, cause="duplicate")
-        elif len(alike) == 1 and self.is_open(alike[0]):
-            # The ledger has the expected amount, or will, so only the difference is left.
-            self.show(alike[0], line, is_exact=False)
-            self.account_for(replace(line, cause="amount"), [alike[0].id], alike[0].amount_cents)
+            self.lines[line.id] = replace(line, cause="duplicate")
+        elif len(alike) == 1 and self.is_open(item := alike[0]):
+            if item.kind == "file_line" and line.cause != "amount":
+                self.sightings.append(Sighting(item, line.id, line.amount_cents))
+            self.lines[line.id] = line = replace(line, cause="amount")
+            # Under half of it is more likely a fee for the movement, which is still to come.
+            if 2 * abs(line.amount_cents) >= abs(item.amount_cents):
+                # The ledger has the expected amount, or will, so only the difference is left.
+                self.show(item, line, is_exact=False)
+                self.account_for(line, [item.id], item.amount_cents)
 
     def suggest(self, candidates: Iterable[Expected]) -> None:
         """The ledger may count such a line already, so it stays out of suspense."""
@@ -124,7 +206,7 @@ class Matcher:
                 )
 
     def wants_suggestion(self, line: Line) -> bool:
-        return not (line.decided_by or line.cause == "duplicate" or self._is_suggested(line))
+        return not (_is_decided(line) or line.cause == "duplicate" or self._is_suggested(line))
 
     def suspend_the_rest(self) -> None:
         for line in self.left():
@@ -138,10 +220,6 @@ class Matcher:
                 line, cause=line.cause or "unknown", clues=tuple(dict.fromkeys(found))
             )
 
-    def take(self, line: Line, item: Expected, return_code: str = "") -> None:
-        self.show(item, line, return_code)
-        self.account_for(line, [item.id], item.amount_cents)
-
     def show(
         self, item: Expected, line: Line | None, return_code: str = "", *, is_exact: bool = True
     ) -> None:
@@ -153,7 +231,7 @@ class Matcher:
         self.items[item.id] = item
         if line and is_exact and item.file_id:
             code = clues.return_code(return_code, line.text) if item.kind == "return" else ""
-            self.sightings.append(Sighting(item, line_id, code))
+            self.sightings.append(Sighting(item, line_id, item.amount_cents, code))
         if item.kind == "file_line" and (file := self.items.get(item.file_id)):
             if file.state == "SUGGESTED":
                 self.displaced.add(file.line_id)
@@ -162,10 +240,13 @@ class Matcher:
             self.items[file.id] = file
             if cents == file.amount_cents:
                 self.items[file.id] = replace(file, state="MATCHED")
-                self.sightings.append(Sighting(file, line_id))
+                self.sightings.append(Sighting(file, line_id, cents))
 
-    def account_for(self, line: Line, item_ids: Sequence[str], cents: int) -> None:
-        line = self.drop_suggestion(line)
+    def account_for(
+        self, line: Line, item_ids: Sequence[str], cents: int, *, person: str = "", reason: str = ""
+    ) -> None:
+        """What follows is in the name of `person`, or else of nobody."""
+        line = replace(self.drop_suggestion(line), decided_by=person, reason=reason)
         line = replace(
             line, expected_ids=(*line.expected_ids, *item_ids), rest_cents=line.rest_cents - cents
         )
@@ -187,14 +268,16 @@ class Matcher:
         ids = dict.fromkeys(each for clue in found for each in self._by_clue.get(clue, ()))
         return [self.items[each] for each in ids]
 
-    def _find(self, line: Line, found: Sequence[str], cents: int) -> Expected | None:
+    def _find(
+        self, line: Line, found: Sequence[str], cents: int, *, may_return: bool
+    ) -> Expected | None:
         named = self._named(found)
         for item in named:
             if item.amount_cents == cents and self.is_open(item):
                 return item
         for item in named:
             # The bank is the first to tell of this return.
-            if item.kind == "file_line" and item.amount_cents == -cents:
+            if may_return and item.kind == "file_line" and item.amount_cents == -cents:
                 returned = return_of(item, line.booking_date)
                 if returned.id not in self.items:
                     self.items[item.id] = replace(item, is_booked=True)

@@ -85,10 +85,25 @@ class Round:
         await self._look_for(texts)
         for line_id, found in texts.items():
             matcher.match(line_id, found)
-        for line in matcher.left():
-            matcher.doubt(line.id, fields[line.id] + texts[line.id])
+        named = {line.id: fields[line.id] + texts[line.id] for line in matcher.left()}
+        await self._add_rivals(named)
+        matcher.reconsider({line.id: list(line.clues) for line in matcher.left()} | named)
 
-    async def finish(self) -> None:
+    async def _add_rivals(self, found: Mapping[str, list[str]]) -> None:
+        """The earlier lines that these could displace or reverse."""
+        matcher, holders, reversed_clues = self.matcher, set[str](), set[str]()
+        for line in matcher.left():
+            for item, cents in matcher.quoted(line, found[line.id]):
+                if cents == item.amount_cents:
+                    holders |= {each.line_id for each in matcher.with_file(item)}
+                elif item.kind == "file_line":
+                    reversed_clues.add(item.clue)
+        await self.add_lines((await LINES.by_id(self.tx, holders - self._lines.keys())).values())
+        if reversed_clues:
+            await self.add_lines(await store.lines_by_clue(self.tx, reversed_clues))
+
+    async def finish(self, *, person: str = "", reason: str = "") -> None:
+        """`person` is the operator who made the matches, if the references did not."""
         tx, matcher = self.tx, self.matcher
         await self.add_lines(
             (await LINES.by_id(tx, matcher.displaced - self._lines.keys())).values()
@@ -105,14 +120,16 @@ class Round:
             if item.is_overdue and item.state != "OPEN":
                 matcher.items[item.id] = no_longer_overdue(tx, item)
         await EXPECTED.save(tx, matcher.items, loaded=self._items)
-        for item, line_id, code in matcher.sightings:
+        for item, line_id, cents, code in matcher.sightings:
             reference = "" if item.kind == "file" else item.reference
             seen = Sighting(
                 file_id=item.file_id,
                 reference=reference,
-                amount_cents=abs(item.amount_cents),
+                amount_cents=abs(cents),
                 line_id=line_id,
                 return_code=code,
+                decided_by=person,
+                reason=reason,
             )
             tx.emit("statement.showed", seen, Event(subject_id=item.file_id))
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from sparelane.messages import to_message
+from sparelane.provider.settings import ProviderCallSettings
 from sparelane.reconciler.v1 import statements_pb2 as pb
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
@@ -24,7 +25,8 @@ def serve_statements(service: Service) -> None:
     )
     service.timer(STATEMENTS, "work_at", imports.work)
     service.write(pb.UploadStatementRequest, imports.upload)
-    service.write(pb.MatchLinesRequest, decisions.match_lines)
+    above_cents = ProviderCallSettings().correction_approval_above_cents
+    service.write(pb.MatchLinesRequest, partial(decisions.match_lines, above_cents))
     service.write(pb.ExplainLineRequest, decisions.explain_lines)
     service.read(pb.GetStatementRequest, _get_statement)
     service.read(pb.ListStatementsRequest, _list_statements)
