@@ -156,7 +156,7 @@ async def test_two_identical_lines_stay_two_however_often_they_come(world):
         (statement(day, twin, twin, (4_243, "Other")), 1),
         (statement(day, twin, twin, suffix="xml"), 0),
         (statement(day, twin), 0),
-        (statement(day, (4_242, "Paid by ALPHA"), twin, twin), 1),
+        (statement(day, twin, twin, (4_242, "Paid by ALPHA")), 1),
         (statement(day, twin, (4_242, "BRAVO"), twin, (4_242, "ALPHA"), suffix="xml"), 1),
         # The bank's next page for that day, with another reference of its own.
         (statement(day, (4_244, "Rent"), suffix="xml", first_number=50), 1),

@@ -1,7 +1,8 @@
 """Holds a file's lines in a temporary table, and keeps those that no earlier file had.
 
 Formats agree only on account, day and amount. So lines that are alike in those are paired off with
-the stored ones, the surest pairs first, and two identical real lines stay two.
+the stored ones, the surest pairs first, and two identical real lines stay two. Only the bank's own
+reference pairs lines of different days.
 """
 
 from collections.abc import Iterable
@@ -14,7 +15,9 @@ from sparelane.statements import model
 from sparelane_reconciler.bank import store
 from sparelane_reconciler.bank.clues import clue_of
 
-_MARKS: Final = ("bank_reference", "reference", "balance")
+_MARKS: Final = ("bank_reference", "reference", "balance", "reference balance")
+# A notification may come before a long weekend, and its statement after.
+_DAYS_APART: Final = 5
 _ALIKE: Final = "account, booking_date, amount_cents"
 _WORDS: Final = "bank_reference || ' ' || reference || ' ' || text"
 _GIVEN: Final = f"line_number, {_ALIKE}, bank_reference, reference, text, return_code, mark"
@@ -39,6 +42,22 @@ _BY_A_WORD: Final = f"""
         WHERE g.mark_kind != k.mark_kind OR g.mark_kind = '' ORDER BY g.id, length(word) DESC
     ) best ORDER BY known_id, length(word) DESC"""
 
+# One format books a line on one day, and a reference that the file repeats names no one line.
+_BY_BANK_REFERENCE: Final = f"""
+    SELECT DISTINCT ON (g.id) g.id AS given_id, k.id AS known_id
+    FROM (
+        SELECT min(id) AS id, min(booking_date) AS day, min(mark_kind) AS mark_kind,
+            account, bank_reference, amount_cents
+        FROM given WHERE bank_reference != ''
+        GROUP BY account, bank_reference, amount_cents HAVING count(*) = 1
+    ) g JOIN ({{}}) k USING (account, bank_reference, amount_cents)
+    WHERE abs(k.booking_date - g.day) <= {_DAYS_APART} AND g.mark_kind != k.mark_kind
+    ORDER BY g.id, abs(k.booking_date - g.day), k.id"""
+_STORED: Final = f"""
+    SELECT id, {_GIVEN}, mark_kind FROM statement_lines
+    WHERE booking_date BETWEEN (SELECT min(booking_date) - {_DAYS_APART} FROM given)
+        AND (SELECT max(booking_date) + {_DAYS_APART} FROM given)"""
+
 
 def _in_order(key: str, given: str = "true", known: str = "true") -> str:
     return f"""
@@ -49,8 +68,10 @@ def _in_order(key: str, given: str = "true", known: str = "true") -> str:
 
 
 def _pairings(format: str) -> Iterable[str]:
-    yield _in_order(_WORDS)
+    yield _in_order(f"mark_kind || mark || ' ' || {_WORDS}")
     yield _in_order("mark_kind || mark", "mark != ''")
+    yield from _unless_marked_apart(format, _WORDS)
+    yield _BY_BANK_REFERENCE.format("TABLE known")
     yield from _unless_marked_apart(format, "upper(text)")
     yield _BY_A_WORD
     yield from _unless_marked_apart(format, "''::text")
@@ -69,8 +90,11 @@ def _plain(text: str, length: int) -> str:
 
 def row_of(number: int, account: str, format: str, line: model.Line) -> tuple[object, ...]:
     bank_reference, reference = _plain(line.bank_reference, 200), _plain(line.reference, 200)
-    marks = bank_reference, reference, "" if line.balance_minor is None else str(line.balance_minor)
-    mark = marks[0] or marks[1] or marks[2]
+    balance = "" if line.balance_minor is None else str(line.balance_minor)
+    # A payer may use a reference twice, so the balance still counts beside it.
+    marks = {"reference": reference, "balance": balance}
+    marks = {"bank_reference": bank_reference} if bank_reference else marks
+    mark = " ".join(filter(None, marks.values()))
     return (
         number,
         line.line_number,
@@ -82,7 +106,7 @@ def row_of(number: int, account: str, format: str, line: model.Line) -> tuple[ob
         _plain(line.text, 500),
         _plain(line.return_code, 40),
         mark,
-        mark and f"{format} {_MARKS[marks.index(mark)]}",
+        mark and " ".join([format, *filter(marks.get, marks)]),
         _details(line) if len(line.transactions) > 1 else "[]",
     )
 
@@ -115,20 +139,19 @@ async def keep_new(tx: Tx, statement_id: str, format: model.Format) -> int:
     run = tx.db.exec_driver_sql
     await store.read_whole_tables(tx)
     await run("ANALYZE given")
+    # Neither temporary table has an index.
+    await run("SET LOCAL enable_nestloop = off")
     known = await run(f"""
         CREATE TEMPORARY TABLE known ON COMMIT DROP AS
-        SELECT id, {_GIVEN}, mark_kind FROM statement_lines
-        WHERE ({_ALIKE}) IN (SELECT {_ALIKE} FROM given)
-            AND booking_date BETWEEN (SELECT min(booking_date) FROM given)
-                AND (SELECT max(booking_date) FROM given)""")
+        {_STORED} AND ({_ALIKE}) IN (SELECT {_ALIKE} FROM given)
+        UNION {_STORED} AND id IN (SELECT known_id FROM ({_BY_BANK_REFERENCE.format(_STORED)}) near)
+    """)
     if left := known.rowcount:
         await run("ANALYZE known")
-        # Neither table has an index.
-        await run("SET LOCAL enable_nestloop = off")
         for pairs in _pairings(format):
             if not (left := left - (await run(_DROP_PAIRS.format(pairs))).rowcount):
                 break
-        await run("SET LOCAL enable_nestloop TO DEFAULT")
+    await run("SET LOCAL enable_nestloop TO DEFAULT")
     added = await run(
         f"""
         INSERT INTO statement_lines (id, statement_id, {_GIVEN}, mark_kind, details, rest_cents)
