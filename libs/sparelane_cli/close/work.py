@@ -55,6 +55,7 @@ def _print_report(report: Json, payments: list[Json], late: list[Json]) -> None:
     _print_table("Trial balance, debits positive", report["trial_balance"], "name balance_cents")
     print(f"\nIn suspense: {dollars(-report['suspense_cents'])}")
     _print_table("Unreconciled", report["unreconciled"], "kind provider cases amount_cents")
+    _print_table("Bank statements", report["statements"], "account first_day last_day")
     _print_table(
         "Possible effect of the uncertain payments",
         report["exposures"],

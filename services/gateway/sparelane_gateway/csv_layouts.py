@@ -119,6 +119,10 @@ async def _period_report(pages: AsyncIterator[periods.PeriodReport]) -> Rows:
             what = u.kind, "", u.provider, Decimal(u.cases)
             rows.append(("unreconciled", *what, "", "", _dollars(u.amount_cents)))
         rows.append(("late_postings", "", "", "", Decimal(r.late_postings), "", "", ""))
+        rows = [(*row, "", "") for row in rows]
+        rows += (
+            ("statements", s.account, *[""] * 6, s.first_day, s.last_day) for s in r.statements
+        )
         yield [(*row, r.period, r.State.Name(r.state), r.digest) for row in rows]
 
 
@@ -174,7 +178,7 @@ LAYOUTS: Final[Mapping[type[Message], Layout]] = {
     ),
     periods.GetPeriodReportRequest: Layout(
         _period_report,
-        "section,name,treatment,provider,count,debit,credit,amount,period,state,digest",
+        "section,name,treatment,provider,count,debit,credit,amount,first_day,last_day,period,state,digest",
     ),
     periods.ListUncertainPaymentsRequest: Layout(
         _uncertain,

@@ -20,6 +20,7 @@ from sparelane_reconciler import period_rules as rules
 from sparelane_reconciler import period_store as store
 from sparelane_reconciler import treatments
 from sparelane_reconciler.period_store import LINES, PERIODS, TREATMENTS, Line, Period
+from sparelane_reconciler.unreconciled import importing
 
 # The caller's own request has had its time by then.
 FINISH_AFTER: Final = timedelta(minutes=1)
@@ -135,6 +136,9 @@ async def _freeze(
     too_soon = rules.not_over(period, now=tx.now)
     if refusal := too_soon or rules.out_of_turn(period, last_closed=last, turn=turn):
         return refusal
+    if statement_id := await importing(tx):
+        detail = f"Statement {statement_id} is still being imported. Close once it is IMPORTED."
+        return Refusal("FAILED_PRECONDITION", "STATEMENT_IMPORTING", detail)
     lines = await store.read_uncertain(tx, period)
     report = await store.draft_report(tx, period, lines)
     if untreated := report.untreated_payments:

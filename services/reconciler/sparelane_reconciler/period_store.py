@@ -14,9 +14,9 @@ from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table, any_of
 from sparelane_reconciler import period_rules as rules
-from sparelane_reconciler.policy import WATCH_CASES
+from sparelane_reconciler.bank.store import ACCOUNTS
 from sparelane_reconciler.spells import SPELLS
-from sparelane_reconciler.store import CASES
+from sparelane_reconciler.unreconciled import read_unreconciled
 
 
 class Period(Row):
@@ -90,15 +90,7 @@ async def read_uncertain(
 
 async def draft_report(tx: Tx, period: str, lines: list[pb.UncertainPayment]) -> pb.PeriodReport:
     """All but the ledger's part."""
-    c, end = CASES.c, ends_at(period)
-    listed_as_payments = any_of(c.kind, {each.kind for each in WATCH_CASES.values()})
-    open_then = (c.resolved_at.is_(None) | (c.resolved_at >= end)) & (c.opened_at < end)
-    cases = await tx.db.execute(
-        sa.select(c.kind, c.provider, sa.func.count(), sa.func.sum(sa.func.abs(c.amount_cents)))
-        .where(open_then, c.owner != "merchant", ~listed_as_payments)
-        .group_by(c.kind, c.provider)
-        .order_by(c.kind, c.provider)
-    )
+    end = ends_at(period)
     return pb.PeriodReport(
         period=period,
         state=pb.PeriodReport.OPEN,
@@ -108,9 +100,10 @@ async def draft_report(tx: Tx, period: str, lines: list[pb.UncertainPayment]) ->
         uncertain_payments=len(lines),
         untreated_payments=sum(not line.treatment for line in lines),
         exposures=rules.exposures(lines),
-        unreconciled=[
-            pb.PeriodReport.Unreconciled(kind=kind, provider=at, cases=n, amount_cents=int(cents))
-            for kind, at, n, cents in cases
+        unreconciled=await read_unreconciled(tx, end),
+        statements=[
+            to_message(pb.PeriodReport.Reach, each, account=each.id)
+            for each in await ACCOUNTS.select(tx)
         ],
     )
 
