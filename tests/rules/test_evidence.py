@@ -222,7 +222,7 @@ def test_an_abandoned_authentication_is_cancelled_with_its_lease(seconds_left, u
 def test_a_charge_that_awaits_the_payer_is_looked_up_soon():
     found = hear(attempt(), ADAPTER, "pending", authenticate_url="https://bank.example")
     waits = [next_look_up(unresolved(found.payment), n, now=NOW) - NOW for n in (0, 11, 12)]
-    assert waits == [timedelta(minutes=10), timedelta(minutes=10), timedelta(days=1)]
+    assert waits == [timedelta(minutes=10), timedelta(minutes=10), timedelta(hours=21)]
 
 
 @pytest.mark.parametrize("success_first", [True, False])

@@ -9,6 +9,7 @@ from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.adapter import Contesting, Response
 from sparelane.provider.observe import Heard, observe
+from sparelane.provider.payment import Payment
 from sparelane.provider.profiles import Providers
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
@@ -97,10 +98,19 @@ async def ask_provider(providers: Providers, database: Database, due: list[Dispu
                 dispute.provider_reference,
                 dispute.evidence,
             )
-            seen = await adapter.respond(response, charges[dispute.attempt_id])
+            seen = await _respond(adapter, response, charges[dispute.attempt_id])
         seen.payment_id, seen.source = dispute.attempt_id, "provider_query"
         asked.append(Asked(dispute, seen))
     return asked
+
+
+async def _respond(adapter: Contesting, response: Response, charge: Payment) -> Observation:
+    seen = await adapter.respond(response, charge)
+    if seen.state != "rejected":
+        return seen
+    # Another replica may have just given the same answer.
+    now = await adapter.respond(response._replace(action="look_up"), charge)
+    return seen if now.state == "rejected" or now.dispute.state == "opened" else now
 
 
 async def store_replies(tx: Tx, asked: list[Asked]) -> None:

@@ -1,6 +1,5 @@
 """Opens, escalates and resolves cases, as the services and the clock say."""
 
-from sparelane.calendar import DAY
 from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import new_id
 from sparelane.messages import data_of
@@ -13,7 +12,7 @@ from sparelane_reconciler.case import Case
 from sparelane_reconciler.casebook import Casebook, casebook
 from sparelane_reconciler.kinds import kind_of
 from sparelane_reconciler.measures import count_case
-from sparelane_reconciler.policy import WATCH_CASES
+from sparelane_reconciler.policy import WATCH_CASES, next_morning
 from sparelane_reconciler.store import CASES, WATCHES
 
 
@@ -86,7 +85,7 @@ async def act_on_due(tx: Tx, due: list[Case]) -> None:
                     continue
                 if case.about_id not in watched:
                     book.look_up(case)
-                case = book.put(replace(case, check_at=tx.now + DAY))
+                case = book.put(replace(case, check_at=next_morning(tx.now)))
             if not case.escalated_at and case.escalate_at <= tx.now:
                 book.put(rules.escalate(case, now=tx.now), "case.escalated")
             else:

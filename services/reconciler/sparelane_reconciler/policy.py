@@ -46,7 +46,9 @@ def next_look_up(reason: str, checks: int, *, now: datetime) -> datetime:
     if reason == "AWAITS_PAYER" and checks < PAYER_LOOK_UPS:
         return now + PAYER_LOOK_UP
     if reason != "PENDING":
-        return now + min(FIRST_LOOK_UP * 4 ** min(checks, 8), DAY)
+        wait = FIRST_LOOK_UP * 4 ** min(checks, 8)
+        # Daily work is done together, with the report.
+        return now + wait if wait < DAY else next_morning(now)
     days = 1 if checks else PENDING_BANKING_DAYS
     # A look-up on an uncorrected calendar is a day early or late at worst.
     day = Calendar().add_banking_days(now.astimezone(SYDNEY).date(), days)
