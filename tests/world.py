@@ -6,9 +6,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime, timedelta
 from operator import itemgetter
 from pathlib import Path
+from unittest.mock import patch
 
 import asyncpg
 import httpx
+from forking import ForkingSupervisor
 from servers import fresh_servers
 
 from sparelane.calendar import SYDNEY
@@ -274,8 +276,9 @@ async def run_world(
         data = data or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
         if not (own_servers or servers):
             servers = await exits.enter_async_context(fresh_servers())
-        stack = await exits.enter_async_context(
-            run_stack(data, clock=start, replicas=replicas, servers=servers, **providers)
-        )
+        with patch("sparelane_cli.stack.stack.Supervisor", ForkingSupervisor):
+            stack = await exits.enter_async_context(
+                run_stack(data, clock=start, replicas=replicas, servers=servers, **providers)
+            )
         http = httpx.AsyncClient(base_url=stack.ready.gateway, timeout=600, trust_env=False)
         yield World(stack, await exits.enter_async_context(http), start)

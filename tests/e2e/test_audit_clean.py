@@ -20,33 +20,21 @@ async def audit_through(world, days, hours=HOURS):
             assert await world.violations() == [], world.now
 
 
-async def test_every_token_is_clean_at_every_rest(world, merchant):
-    for token in TOKENS:
-        for rail in "card", "becs":
-            await merchant.bill(token, rail=rail, due_date=world.day(7))
-            await merchant.bill(token, "ok", rail=rail, due_date=world.day(7))
-    await merchant.bill("wrong_amount", amount_cents=1, due_date=world.day(7))
+async def test_troubled_payouts_are_clean(world):
+    endings = {"fail": "FAILED", "return": "RETURNED", "drop_answer": "COMPLETED"}
+    merchants = [await world.merchant() for _ in endings]
+    for merchant in merchants:
+        await merchant.post("/v1/settings", payouts={"interval": "manual"})
+        await merchant.pay_now("ok")
+    await world.advance(days=5)
+    for control, merchant in zip(endings, merchants, strict=True):
+        async with world.controlled(payouts=control):
+            await merchant.post("/v1/payouts")
+            await world.advance()
 
-    async with world.controlled(dispute_days=6, payout_fee_cents=30, return_fee_cents=250):
-        await audit_through(world, 11)
-        await audit_through(world, 5, hours=[11])
+    await audit_through(world, 6, hours=[5, 11])
 
-    kinds = {case["kind"] for case in await merchant.list("/v1/cases")}
-    assert kinds >= {"UNKNOWN_OUTCOME", "MISMATCH", "LATE_SUCCESS", "DISPUTE", "MERCHANT_DEBT"}
-
-
-@pytest.mark.parametrize(
-    ("control", "state"), [("fail", "FAILED"), ("return", "RETURNED"), ("drop_answer", "COMPLETED")]
-)
-async def test_a_troubled_payout_is_clean(world, merchant, control, state):
-    await merchant.bill("ok", due_date=world.day(4))
-    async with world.controlled(payouts=control):
-        while not await merchant.list("/v1/payouts"):
-            await audit_through(world, 1, hours=[10])
-
-    await audit_through(world, 7, hours=[5, 11])
-
-    assert (await merchant.list("/v1/payouts"))[0]["state"] == state
+    assert [(await m.list("/v1/payouts"))[0]["state"] for m in merchants] == [*endings.values()]
 
 
 async def test_troubled_refunds_beside_fees_and_a_reserve_are_clean(world, merchant):
@@ -131,3 +119,18 @@ async def test_a_revocation_in_the_instant_after_a_charge_is_clean(world, mercha
     await merchant.post(f"/v1/mandates/{bill['mandate_id']}/revoke")
 
     assert await world.charges(bill) == [("succeeded", 10_000)]
+
+
+async def test_every_token_is_clean_at_every_rest(world, merchant):
+    for token in TOKENS:
+        for rail in "card", "becs":
+            await merchant.bill(token, rail=rail, due_date=world.day(7))
+            await merchant.bill(token, "ok", rail=rail, due_date=world.day(7))
+    await merchant.bill("wrong_amount", amount_cents=1, due_date=world.day(7))
+
+    async with world.controlled(dispute_days=6, payout_fee_cents=30, return_fee_cents=250):
+        await audit_through(world, 11)
+        await audit_through(world, 5, hours=[11])
+
+    kinds = {case["kind"] for case in await merchant.list("/v1/cases")}
+    assert kinds >= {"UNKNOWN_OUTCOME", "MISMATCH", "LATE_SUCCESS", "DISPUTE", "MERCHANT_DEBT"}

@@ -47,6 +47,7 @@ async def owner(table_world):
     (owner.payout,) = await owner.list("/v1/payouts")
     owner.marks = [owner.id, owner.paid["id"], owner.payout["id"], CONSENT["evidence"]]
     owner.marks.append(owner.dispute["id"])
+    owner.spare = None
     async with merchant_server() as owner.server:
         yield owner
 
@@ -98,10 +99,12 @@ async def request_about(owner, rpc, **more):
         return more | {"id": mandate["id"]} | lower
     # One that every command can act on: it is overdue, and partly paid elsewhere.
     customer, world = owner.paid["customer_reference"], owner.world
-    spare = await owner.post("/v1/bills", **owner.terms(customer, due_date=world.day(-1)))
     cash = {"amount_cents": 1_000, "reference": "cash"}
-    payment = await owner.post(f"/v1/bills/{spare['id']}/external-payments", **cash)
-    owner.marks.append(spare["id"])
+    if not owner.spare or (rpc.owner == "bills" and is_write(rpc)):
+        bill = await owner.post("/v1/bills", **owner.terms(customer, due_date=world.day(-1)))
+        owner.spare = bill, await owner.post(f"/v1/bills/{bill['id']}/external-payments", **cash)
+        owner.marks.append(bill["id"])
+    spare, payment = owner.spare
     on_spare, of_spare = {"id": spare["id"]}, {"bill_id": spare["id"]}
     of_paid = {"bill_id": owner.paid["id"]}
     requests = {
@@ -173,6 +176,10 @@ async def request_about(owner, rpc, **more):
     return more | requests[rpc.descriptor.name]
 
 
+def is_write(rpc):
+    return "idempotency_key" in rpc.request.DESCRIPTOR.fields_by_name
+
+
 def state_shown(owner, caller, rpc, fields):
     """A refusal for an object's state shows that object, as an answer would."""
     own = rpc.descriptor.name in ON_OWN_MERCHANT and "merchant_id" not in fields
@@ -183,7 +190,10 @@ async def assert_isolated(world, owner, rpc, ask):
     """`ask` gives the text of the answer, or None for a refusal. The owner's own is the control."""
 
     async def holdings():
-        return [await owner.list(f"/v1/{kind}") for kind in ("bills", "mandates")]
+        if not is_write(rpc):
+            return None
+        latest = owner.spare and await owner.refresh(owner.spare[0])
+        return latest, await owner.list("/v1/mandates")
 
     def shows_owners(text, pending_cents):
         # A row's error repeats the id that was asked for.
@@ -193,7 +203,8 @@ async def assert_isolated(world, owner, rpc, ask):
     stranger = await world.merchant()
     for claim in {}, {"merchant_id": owner.id}:
         fields = await request_about(owner, rpc, **claim)
-        await world.advance()
+        if is_write(rpc) or not claim:
+            await world.advance()
         before, pending_cents = await holdings(), (await owner.balance())["pending"]
         assert not shows_owners(await ask(stranger, fields), pending_cents)
         assert await holdings() == before

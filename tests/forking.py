@@ -1,0 +1,79 @@
+"""Starts a test stack's services by forking a process that has done their imports once.
+
+Each is still a process of its own, which can be killed or stopped. The tests of the command line
+start theirs as users do.
+"""
+
+import asyncio
+import multiprocessing
+import os
+import sys
+import threading
+
+from sparelane_cli.stack.names import SERVICES
+from sparelane_cli.stack.processes import Supervisor
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        "sparelane_cli.main",
+        "sparelane.runtime.serve",
+        "sparelane.provider.sandbox",
+        "sparelane.provider.stripe.adapter",
+        *(f"sparelane_{name}.main" for name in SERVICES),
+    ]
+)
+
+
+def _serve(name, env, log_path):
+    from sparelane_cli.main import main
+
+    os.setsid()
+    with log_path.open("ab") as log:
+        for stream in 1, 2:
+            os.dup2(log.fileno(), stream)
+    os.environ.clear()
+    os.environ.update(env)
+    threading.Thread(target=_end_with_the_tests, daemon=True).start()
+    sys.argv = ["sparelane", "serve", name]
+    main()
+
+
+def _end_with_the_tests():
+    multiprocessing.parent_process().join()
+    os._exit(1)
+
+
+class Forked:
+    """What the supervisor uses of an asyncio subprocess."""
+
+    def __init__(self, *args):
+        self._process = _FORKS.Process(target=_serve, args=args, daemon=True)
+        self._process.start()
+        self.pid = self._process.pid
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    async def wait(self):
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._process.sentinel, ended.set)
+        try:
+            while self.returncode is None:
+                await ended.wait()
+                ended.clear()
+        finally:
+            loop.remove_reader(self._process.sentinel)
+        return self.returncode
+
+
+class ForkingSupervisor(Supervisor):
+    async def _spawn(self, program):
+        if program.command[-2:-1] != ["serve"]:
+            return await super()._spawn(program)
+        return Forked(program.command[-1], dict(program.env), self._log_path(program))
