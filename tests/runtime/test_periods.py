@@ -6,16 +6,16 @@ from functools import partial
 
 import pytest
 from samples import NOW, at, attempt, mandate
-from sparelane.ledger.v1.period_books_pb2 import ClosePeriodBooksRequest
-from sparelane.reconciler.v1.measures_pb2 import GetMeasuresRequest
 
 from sparelane.core.v1.core_pb2 import Concern, Event
+from sparelane.ledger.v1.period_books_pb2 import ClosePeriodBooksRequest
 from sparelane.messages import instant
 from sparelane.payments.v1.payments_pb2 import Observation, Watch
 from sparelane.periods import ends_at, period_at
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import ABANDONED
 from sparelane.reconciler.v1 import periods_pb2 as pb
+from sparelane.reconciler.v1.measures_pb2 import GetMeasuresRequest
 from sparelane.refusal import Refusal
 from sparelane.runtime import contracts
 from sparelane.runtime.auth import ROOT

@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 from samples import at
-from sparelane.reconciler.v1.periods_pb2 import ClosePeriodRequest
 from statement_files import camt_document, camt_entry
 
+from sparelane.reconciler.v1.periods_pb2 import ClosePeriodRequest
 from sparelane.reconciler.v1.statements_pb2 import UploadStatementRequest
 from sparelane.rows import replace
 from sparelane.runtime.auth import ROOT
