@@ -78,6 +78,7 @@ async def test_dev_restarts_what_dies_and_stops_cleanly(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux kills a dead parent's children")
+@pytest.mark.slow
 async def test_killed_dev_takes_its_processes_along_and_resumes_on_its_data(tmp_path):
     async with dev(tmp_path, "--clock", "2027-03-01") as process:
         first = read_ready(tmp_path)
@@ -99,6 +100,7 @@ async def test_killed_dev_takes_its_processes_along_and_resumes_on_its_data(tmp_
     assert b"already past 2027-03-01" in await process.stderr.read()
 
 
+@pytest.mark.slow
 async def test_replicas_run_twice_in_a_clean_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("SPARELANE_CLOCK", "meant for another stack")
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=payments")

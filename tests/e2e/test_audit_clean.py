@@ -20,23 +20,6 @@ async def audit_through(world, days, hours=HOURS):
             assert await world.violations() == [], world.now
 
 
-async def test_troubled_payouts_are_clean(world):
-    endings = {"fail": "FAILED", "return": "RETURNED", "drop_answer": "COMPLETED"}
-    merchants = [await world.merchant() for _ in endings]
-    for merchant in merchants:
-        await merchant.post("/v1/settings", payouts={"interval": "manual"})
-        await merchant.pay_now("ok")
-    await world.advance(days=5)
-    for control, merchant in zip(endings, merchants, strict=True):
-        async with world.controlled(payouts=control):
-            await merchant.post("/v1/payouts")
-            await world.advance()
-
-    await audit_through(world, 6, hours=[5, 11])
-
-    assert [(await m.list("/v1/payouts"))[0]["state"] for m in merchants] == [*endings.values()]
-
-
 async def test_troubled_refunds_beside_fees_and_a_reserve_are_clean(world, merchant):
     price = {"fixed_cents": 30, "basis_points": 100}
     await merchant.agree(card=price, reserve_basis_points=1_000, reserve_days=3)
@@ -55,6 +38,23 @@ async def test_troubled_refunds_beside_fees_and_a_reserve_are_clean(world, merch
     ended = ["FAILED", "RETURNED", "SUCCEEDED", "SUCCEEDED"]
     states = pick(await merchant.list("/v1/refunds"), "state")
     assert (states[0::2], states[1::2]) == ([*ended, "SUCCEEDED"], [*ended, "UNKNOWN"])
+
+
+async def test_troubled_payouts_are_clean(world):
+    endings = {"fail": "FAILED", "return": "RETURNED", "drop_answer": "COMPLETED"}
+    merchants = [await world.merchant() for _ in endings]
+    for merchant in merchants:
+        await merchant.post("/v1/settings", payouts={"interval": "manual"})
+        await merchant.pay_now("ok")
+    await world.advance(days=5)
+    for control, merchant in zip(endings, merchants, strict=True):
+        async with world.controlled(payouts=control):
+            await merchant.post("/v1/payouts")
+            await world.advance()
+
+    await audit_through(world, 6, hours=[5, 11])
+
+    assert [(await m.list("/v1/payouts"))[0]["state"] for m in merchants] == [*endings.values()]
 
 
 async def test_changes_in_flight_are_clean(world, merchant):
@@ -121,6 +121,7 @@ async def test_a_revocation_in_the_instant_after_a_charge_is_clean(world, mercha
     assert await world.charges(bill) == [("succeeded", 10_000)]
 
 
+@pytest.mark.slow
 async def test_every_token_is_clean_at_every_rest(world, merchant):
     for token in TOKENS:
         for rail in "card", "becs":

@@ -12,7 +12,7 @@ from sparelane_cli.stack.names import SERVICES
 from sparelane_notifier.webhooks.courier import Courier
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
     ended = await sparelane("bench", "lifecycle", "--bills", "20", "--json")
 
@@ -27,7 +27,7 @@ async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
     assert result["processes"]["postgres"]["cpu_seconds"] > 0
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_the_webhook_sender_is_timed_alone():
     ended = await sparelane("bench", "webhooks", "--rows", "200", "--json")
 
@@ -54,7 +54,7 @@ async def test_a_webhook_with_a_wrong_signature_is_not_counted():
         receiver.expect(2)
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_a_run_with_other_charges_than_expected_has_no_result(monkeypatch):
     async def no_baseline(stack, bills):
         return None
@@ -79,7 +79,7 @@ async def test_a_missing_baseline_is_named_before_any_work(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_single_bills_are_timed_during_a_run():
     ended = await sparelane("bench", "fairness", "--bills", "50", "--json")
 
@@ -89,7 +89,7 @@ async def test_single_bills_are_timed_during_a_run():
     assert 0 < result["median_seconds"] <= result["worst_seconds"]
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_a_tiny_ledger_run_is_timed_beside_bare_sql():
     sizes = "--seconds", "0.1", "--entries", "400", "--bills", "3"
     ended = await sparelane("bench", "ledger", *sizes, "--json")
@@ -104,7 +104,7 @@ async def test_a_tiny_ledger_run_is_timed_beside_bare_sql():
     assert all(each["ledger_peak_mb"] and each["gateway_peak_mb"] for each in result["payouts"])
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_an_outage_beyond_the_breakers_limit_is_one_incident_that_clears():
     ended = await sparelane("bench", "outage", "--payments", "60", "--json")
 
@@ -113,7 +113,7 @@ async def test_an_outage_beyond_the_breakers_limit_is_one_incident_that_clears()
     assert [ended.json[name] for name in names] == [60, 1, 20, 0]
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_a_tiny_statement_is_timed_at_two_sizes():
     result = (await sparelane("bench", "statements", "--lines", "2500", "--json")).json
     assert [(run["lines"], run["matched"]) for run in result["runs"]] == [(250, 244), (2500, 2450)]

@@ -101,6 +101,7 @@ async def test_a_file_is_paid_out_and_its_stack_kept_until_interrupted(tmp_path,
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.slow
 async def test_an_interrupted_demo_fails_and_leaves_nothing_behind(scratch):
     async with started(*SPARELANE, "demo", "--json", TMPDIR=scratch) as process:
         await read_until(process.stderr, "Running the clock")

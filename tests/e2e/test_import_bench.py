@@ -2,7 +2,7 @@ import pytest
 from command_line import sparelane
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 async def test_every_import_and_list_is_measured():
     ended = await sparelane("bench", "imports", "--rows", "20", "--json")
 
