@@ -6,9 +6,9 @@ from decimal import Decimal
 from typing import Any, Final, NamedTuple
 
 from google.protobuf.message import Message
-from sparelane.ledger.v1.period_books_pb2 import ListLatePostingsRequest, ListLatePostingsResponse
 
 from sparelane.ledger.v1 import ledger_pb2 as pb
+from sparelane.ledger.v1.period_books_pb2 import ListLatePostingsRequest, ListLatePostingsResponse
 from sparelane.reconciler.v1 import periods_pb2 as periods
 from sparelane.refusal import Refusal
 

@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import Final
 
 import sqlalchemy as sa
-from sparelane.reconciler.v1.periods_pb2 import PeriodReport
 
+from sparelane.reconciler.v1.periods_pb2 import PeriodReport
 from sparelane.runtime.database import Tx
 from sparelane_reconciler.bank.expecting import day_of
 from sparelane_reconciler.bank.store import STATEMENTS
