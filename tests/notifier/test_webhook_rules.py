@@ -2,11 +2,12 @@
 
 from datetime import UTC, timedelta
 from ipaddress import ip_address
+from typing import get_args
 
 import pytest
 from samples import NOW
 
-from sparelane_attempts import dispute, mandate
+from sparelane_attempts import dispute, mandate, setup
 from sparelane_attempts import states as attempt
 from sparelane_bills import states as bill
 from sparelane_notifier.webhooks import policy
@@ -91,12 +92,14 @@ def test_the_catalogue_names_events_that_the_services_emit():
     moves = {move.event for table in tables for move in table.values()}
     for arrival in disbursement.ARRIVALS.values():
         moves |= {arrival.payout_event, f"refund.{arrival.refund_state.lower()}"}
+    moves |= {f"setup.{state.lower()}" for state in get_args(setup.State)}
 
-    # These are no moves. The end-to-end tests see each of them.
+    # These are no moves. Tests of a running stack see them.
     assert CATALOGUE.keys() - moves == {
         *("mandate.created", "case.opened", "case.escalated", "case.resolved", "refund.waiting"),
-        *("payout.needs_approval", "payout_account.proposed", "dispute.opened"),
+        *("payout.needs_approval", "payout_account.proposed"),
         *("dispute.deadline_near", "dispute.answer_refused", "dispute.reinstated"),
+        *("mandate.method_cancelled", "mandate.method_resumed", "mandate.method_suspended"),
     }
 
 
