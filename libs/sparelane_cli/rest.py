@@ -99,7 +99,8 @@ class Api:
                     method, url, headers=headers, allow_redirects=False, **options
                 ) as response:
                     body = await response.read()
-                content = {"csv": body} if response.content_type == "text/csv" else _decode(body)
+                is_csv = response.content_type == "text/csv"
+                content: Json | None = {"csv": body} if is_csv else _decode(body)
             except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
                 cause = f"No answer from {url}: {error}"
             except aiohttp.ClientError as error:
