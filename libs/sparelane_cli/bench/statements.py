@@ -81,8 +81,12 @@ async def _post(rehearsal: Rehearsal, numbers: range) -> None:
 
 
 def _write(path: Path, numbers: range, file_format: str) -> None:
-    total = sum(entry.amount_cents for entry in _entries(numbers))
-    statement = Statement(START - timedelta(days=_DAYS), START, 0, total, _entries(numbers))
+    # The balance runs on: a line with an earlier file's day, amount and balance is a repeat.
+    opening, closing = (
+        sum(entry.amount_cents for entry in _entries(range(end)))
+        for end in (numbers.start, numbers.stop)
+    )
+    statement = Statement(START - timedelta(days=_DAYS), START, opening, closing, _entries(numbers))
     with path.open("w", newline="") as file:
         file.writelines(LAYOUTS[file_format][1](statement))
 
