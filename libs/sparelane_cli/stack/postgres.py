@@ -4,6 +4,7 @@ import os
 import pwd
 import shutil
 import signal
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
@@ -50,11 +51,11 @@ class Postgres:
             self._fds.append(descriptor)
             self._home_inside = Path(f"/proc/self/fd/{descriptor}")
 
-    async def start(self, supervisor: Supervisor) -> None:
+    async def start(self, supervisor: Supervisor, settings: Sequence[str] = SETTINGS) -> None:
         if not (self._home / "data").exists():
             await self._create_cluster(supervisor)
         address = f"listen_addresses={HOST}", f"port={self._port}", "unix_socket_directories="
-        options = [f"--{setting}" for setting in (*address, *SETTINGS)]
+        options = [f"--{setting}" for setting in (*address, *settings)]
         program = Program(
             name="postgres",
             command=[self._binary, "-D", self._home_inside / "data", *options],
