@@ -1,0 +1,5 @@
+resources: [../service]
+components: [../https, ../internet]
+labels:
+  - {pairs: {app.kubernetes.io/name: gateway}, includeSelectors: true}
+transformers: [../named]

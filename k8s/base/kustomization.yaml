@@ -1,0 +1,1 @@
+resources: [shared, gateway, bills, attempts, ledger, payouts, reconciler, notifier]

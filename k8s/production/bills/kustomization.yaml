@@ -1,0 +1,5 @@
+namespace: sparelane
+resources: [../../base/bills]
+components: [../service]
+images:
+  - {name: sparelane, newTag: 0.1.0}
