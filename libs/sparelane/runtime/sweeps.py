@@ -1,4 +1,4 @@
-"""Tells when the whole stack has nothing left to do."""
+"""Tells what the whole stack has left to do, and when that is nothing."""
 
 import asyncio
 import time
@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Final
 
 from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
+from sparelane.gateway.v1.gateway_pb2 import DeploymentStatus
 from sparelane.messages import instant
 from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client
@@ -14,6 +15,8 @@ Sweep = Sequence[StatusResponse]
 
 _PAUSE_SECONDS_MAX: Final = 0.6
 _SHORT_SECONDS: Final = 1
+# A service that hangs is as good as down, and the others' figures should not wait for it.
+ANSWER_SECONDS: Final = 5
 
 
 async def sweep(client: Client, names: Collection[str] = ()) -> Sweep:
@@ -21,6 +24,34 @@ async def sweep(client: Client, names: Collection[str] = ()) -> Sweep:
     asked = names or client.targets
     return await asyncio.gather(
         *(client.call(StatusRequest(), StatusResponse, to=n) for n in asked)
+    )
+
+
+async def survey(client: Client) -> DeploymentStatus:
+    """Like a sweep, but a service that is down is part of the answer."""
+
+    async def ask(name: str) -> StatusResponse | None:
+        try:
+            return await client.call(
+                StatusRequest(), StatusResponse, to=name, timeout_seconds=ANSWER_SECONDS
+            )
+        except Refusal as refusal:
+            if refusal.status in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+                raise
+            return None
+
+    answers = await asyncio.gather(*map(ask, client.targets))
+    up = [answer for answer in answers if answer]
+    return DeploymentStatus(
+        services=[
+            DeploymentStatus.Service(
+                service=name,
+                up=bool(answer),
+                lag=lag(answer, up) if answer else None,
+                figures=answer,
+            )
+            for name, answer in zip(client.targets, answers, strict=True)
+        ]
     )
 
 

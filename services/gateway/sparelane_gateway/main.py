@@ -19,6 +19,7 @@ from sparelane.runtime.auth import Caller
 from sparelane.runtime.http import serve_http
 from sparelane.runtime.rpc import Unary
 from sparelane.runtime.service import Service
+from sparelane.runtime.sweeps import survey
 from sparelane_gateway import audit_log, keys, merchants, openapi, pages, problems, rest, settings
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.csv_route import with_csv
@@ -35,6 +36,7 @@ def build(service: Service) -> None:
     service.write(pb.UpdateTermsRequest, settings.update_settings)
     service.write(pb.SetBankingDayRequest, settings.set_banking_days)
     service.read(pb.ListBankingDaysRequest, settings.list_banking_days)
+    service.answer(pb.GetStatusRequest, lambda _: survey(service.client))
     if service.settings.sandbox:
         keeper = ClockKeeper(service)
         service.answer(pb.AdvanceClockRequest, keeper.advance)
