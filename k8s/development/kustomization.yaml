@@ -10,9 +10,16 @@ patches:
   - path: addresses.yaml
   - path: mailbox.yaml
   - target: {kind: HorizontalPodAutoscaler}
-    patch: '[{op: replace, path: /spec/minReplicas, value: 1}, {op: replace, path: /spec/maxReplicas, value: 1}]'
+    patch: |
+      - {op: replace, path: /spec/minReplicas, value: 1}
+      - {op: replace, path: /spec/maxReplicas, value: 1}
   # The trace viewer is in the same namespace.
   - target: {kind: Namespace}
-    patch: '[{op: add, path: /metadata/labels/sparelane~1monitoring, value: "true"}]'
+    patch: |
+      - {op: add, path: /metadata/labels/sparelane~1monitoring, value: "true"}
+  # Nothing is archived.
   - target: {kind: CronJob|PersistentVolumeClaim}
-    patch: '{$patch: delete, apiVersion: v1, kind: Any, metadata: {name: any}}'
+    patch: |
+      $patch: delete
+      kind: Any
+      metadata: {name: any}
