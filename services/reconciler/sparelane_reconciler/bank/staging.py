@@ -25,6 +25,8 @@ _GIVEN: Final = f"line_number, {_ALIKE}, bank_reference, reference, text, return
 _DROP_PAIRS: Final = """
     WITH pairs AS MATERIALIZED ({}), gone AS (DELETE FROM known USING pairs WHERE id = known_id)
     DELETE FROM given USING pairs WHERE id = given_id"""
+# Only these can pair, and a large file that overlaps a little has few.
+_CONTESTED: Final = f"(SELECT * FROM given WHERE ({_ALIKE}) IN (SELECT {_ALIKE} FROM known)) lines"
 _IN_ORDER: Final = f"""
     SELECT id, {_ALIKE}, {{key}} AS key,
         row_number() OVER (PARTITION BY {_ALIKE}, {{key}} ORDER BY id) AS place
@@ -37,7 +39,7 @@ _OWN_WORDS: Final = f"""
 _BY_A_WORD: Final = f"""
     SELECT DISTINCT ON (known_id) * FROM (
         SELECT DISTINCT ON (g.id) g.id AS given_id, k.id AS known_id, word
-        FROM ({_OWN_WORDS.format("given")}) g JOIN ({_OWN_WORDS.format("known")}) k
+        FROM ({_OWN_WORDS.format(_CONTESTED)}) g JOIN ({_OWN_WORDS.format("known")}) k
             USING ({_ALIKE}, word)
         WHERE g.mark_kind != k.mark_kind OR g.mark_kind = '' ORDER BY g.id, length(word) DESC
     ) best ORDER BY known_id, length(word) DESC"""
@@ -62,7 +64,7 @@ _STORED: Final = f"""
 def _in_order(key: str, given: str = "true", known: str = "true") -> str:
     return f"""
         SELECT g.id AS given_id, k.id AS known_id
-        FROM ({_IN_ORDER.format(key=key, table="given", where=given)}) g
+        FROM ({_IN_ORDER.format(key=key, table=_CONTESTED, where=given)}) g
         JOIN ({_IN_ORDER.format(key=key, table="known", where=known)}) k
             USING ({_ALIKE}, key, place)"""
 
