@@ -57,7 +57,7 @@ def dev(
         typer.Option(metavar="FILE", help="Write addresses and pids here once all is up."),
     ] = None,
     replicas: Annotated[
-        int, typer.Option(min=1, help="Processes for each service but gateway and sandbox.")
+        int, typer.Option(min=1, help="Processes for each service. The sandbox runs once.")
     ] = 1,
 ) -> None:
     """Run PostgreSQL, NATS, the sandbox provider and every service, until stopped."""

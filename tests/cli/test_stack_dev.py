@@ -14,7 +14,7 @@ from processes import all_gone, family, until
 
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack.clock import parse_clock
-from sparelane_cli.stack.names import HTTP_SERVICES, SERVICES
+from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.ready import read_ready
 from sparelane_cli.stack.stack import run_stack
 
@@ -107,7 +107,7 @@ async def test_replicas_run_twice_in_a_clean_environment(tmp_path, monkeypatch):
     async with run_stack(tmp_path, replicas=2) as stack:
         seconds = {name.removesuffix("-2") for name in stack.ready.pids if name.endswith("-2")}
         env = psutil.Process(stack.ready.pids["bills-2"]).environ()
-    assert seconds == set(SERVICES) - set(HTTP_SERVICES)
+    assert seconds == set(SERVICES) - {"sandbox"}
     assert "SPARELANE_CLOCK" not in env
     assert env["OTEL_RESOURCE_ATTRIBUTES"] == "team=payments"
     both = f"ipv4:{stack.ready.grpc['bills']},{env['SPARELANE_LISTEN']}"

@@ -6,5 +6,5 @@ ServiceName = Literal[
     "gateway", "sandbox", "bills", "attempts", "ledger", "payouts", "reconciler", "notifier"
 ]
 SERVICES: tuple[ServiceName, ...] = get_args(ServiceName)
-# These also serve HTTP, at one address each, so they run once.
+# These also serve HTTP, at one address each.
 HTTP_SERVICES = ("gateway", "sandbox")

@@ -37,9 +37,9 @@ class Services:
             return [f"{HOST}:{reserve_port(exits)}" for _ in range(count)]
 
         counts = dict.fromkeys(SERVICES, replicas) if isinstance(replicas, int) else replicas
+        # The sandbox keeps its controls in memory. The gateway's replicas share one HTTP port.
         self.grpc: dict[str, list[str]] = {
-            name: addresses(1 if name in HTTP_SERVICES else counts.get(name, 1))
-            for name in SERVICES
+            name: addresses(1 if name == "sandbox" else counts.get(name, 1)) for name in SERVICES
         }
         self._http = dict(zip(HTTP_SERVICES, addresses(len(HTTP_SERVICES)), strict=True))
         peers = {
