@@ -1,5 +1,5 @@
 """The error that a command reports to its user."""
 
+from sparelane.failure import Failure
 
-class Failure(Exception):
-    """Its message goes to standard error, with no traceback, and the command exits with 1."""
+__all__ = ["Failure"]

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from sparelane.words import count
 from sparelane_cli.text import printable
+
+__all__ = ["count", "progress_bar", "say"]
 
 
 def say(text: str) -> None:
@@ -26,7 +29,3 @@ def progress_bar(title: str, total: int | None = None) -> Iterator[Callable[[int
     console = Console(stderr=True, soft_wrap=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         yield partial(bar.advance, bar.add_task(title, total=total))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -2,25 +2,22 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
+from sparelane.batches import batches
 from sparelane_cli.errors import Failure
 from sparelane_cli.text import printable
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 PAGE_SIZE: Final = 1000
-# The longest bill is under 6 kB of JSON, so this many stay under the gateway's 4 MiB.
-BATCH_SIZE: Final = 500
 # Together, time for a service to restart.
 RETRY_WAITS_SECONDS: Final = (0.1, 0.2, 0.5, 1, 2, 4, 8)
 RETRY_AFTER_SECONDS_MAX: Final = 60
@@ -124,12 +121,6 @@ def _decode(body: bytes) -> Json | None:
         return msgspec.json.decode(body, type=Json)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-
-
-def batches(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, size)):
-        yield batch
 
 
 @asynccontextmanager

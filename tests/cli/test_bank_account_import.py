@@ -6,11 +6,11 @@ import openpyxl
 import pytest
 
 from sparelane.calendar import SYDNEY
-from sparelane_cli.files.mandates import mandate_form
-from sparelane_cli.files.records import read_file
-from sparelane_cli.files.rejects import Rejects
-from sparelane_cli.files.table import Table
-from sparelane_cli.importing.spool import open_spool
+from sparelane.files.mandates import mandate_form
+from sparelane.files.records import read_file
+from sparelane.files.rejects import Rejects
+from sparelane.files.table import Table
+from sparelane.importing.spool import open_spool
 
 FORM = mandate_form(SYDNEY)
 HEADER = "customer_reference,max_amount,rail,account_name,bsb,account_number,consent_date,evidence"

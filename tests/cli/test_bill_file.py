@@ -3,11 +3,11 @@ from datetime import date, datetime
 import openpyxl
 import pytest
 
+from sparelane.files import sheets
+from sparelane.files.bills import bill_form
+from sparelane.files.records import Record, read_file
+from sparelane.files.table import Rejected
 from sparelane_cli.errors import Failure
-from sparelane_cli.files import sheets
-from sparelane_cli.files.bills import bill_form
-from sparelane_cli.files.records import Record, read_file
-from sparelane_cli.files.table import Rejected
 
 HEADER = "external_id,customer_reference,amount,due_date"
 NAMES = HEADER.split(",")

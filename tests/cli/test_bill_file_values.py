@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sparelane.files.amounts import AMOUNT_CENTS_MAX, parse_dollars
 from sparelane.files.dates import parse_date
-from sparelane_cli.files.references import parse_reference
+from sparelane.files.references import parse_reference
 
 
 def cases(table):

@@ -11,17 +11,17 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from sparelane.files.bills import bill_form
+from sparelane.files.customers import CUSTOMER_FORM
 from sparelane.files.dates import parse_time
+from sparelane.files.mandates import mandate_form
+from sparelane.files.payments import PAYMENT_FORM
+from sparelane.files.records import Record, Skipped, read_lines
+from sparelane.files.rejects import Rejects
+from sparelane.files.table import Rejected, Table
+from sparelane.files.totals import Expected
 from sparelane.formulas import guard, unguard
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.bills import bill_form
-from sparelane_cli.files.customers import CUSTOMER_FORM
-from sparelane_cli.files.mandates import mandate_form
-from sparelane_cli.files.payments import PAYMENT_FORM
-from sparelane_cli.files.records import Record, Skipped, read_lines
-from sparelane_cli.files.rejects import Rejects
-from sparelane_cli.files.table import Rejected, Table
-from sparelane_cli.files.totals import Expected
 
 PERTH = ZoneInfo("Australia/Perth")
 BILLS, MANDATES = bill_form(), mandate_form(PERTH)

@@ -6,10 +6,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 from command_line import bill_file, sparelane
 
+from sparelane.importing.kinds import Bills
 from sparelane_cli import rest
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.engine import import_file
-from sparelane_cli.importing.kinds import Bills
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ import pytest
 from command_line import SPARELANE, bill_file, sparelane
 from world import pick
 
+from sparelane.batches import BATCH_SIZE
+from sparelane.importing.kinds import Bills, Customers, Mandates
 from sparelane_cli import rest
 from sparelane_cli.importing.engine import import_file
-from sparelane_cli.importing.kinds import Bills, Customers, Mandates
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ async def test_rows_for_one_bill_agree_across_batches(world, merchant, api, tmp_
         first, second = (
             [f"{id},{customer},{d},{due},{v}" for id, d, v in s] for s in zip(*pairs, strict=True)
         )
-        return bill_file(tmp_path, *first, *["Z,C,0,"] * rest.BATCH_SIZE, *second)
+        return bill_file(tmp_path, *first, *["Z,C,0,"] * BATCH_SIZE, *second)
 
     async def stored():
         return pick(await merchant.list("/v1/bills"), "amount_cents", "version")
@@ -103,7 +104,7 @@ async def test_rows_for_one_bill_agree_across_batches(world, merchant, api, tmp_
     for dry_run, expected in (True, (0, 1, 1, 1)), (False, (0, 1, 1, 1)), (False, (0, 0, 2, 1)):
         imported = await import_file(api, Bills(amend=True, dry_run=dry_run), file)
         assert (changes(imported), imported.repeated) == (expected, 1)
-        assert imported.rejections[0].row == rest.BATCH_SIZE + 4
+        assert imported.rejections[0].row == BATCH_SIZE + 4
         assert "'A' is also in row 2" in imported.rejections[0].reason
     assert await stored() == [(500, 3), (400, 2)]
 

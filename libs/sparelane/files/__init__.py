@@ -1,1 +1,1 @@
-"""Cells, amounts and dates as people and banks write them."""
+"""The CSV and xlsx files that merchants and banks write: their cells, amounts, dates and rows."""

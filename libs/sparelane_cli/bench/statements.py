@@ -9,13 +9,13 @@ from typing import Final
 
 import msgspec
 
+from sparelane.batches import batches
 from sparelane.statements.writing import LAYOUTS, BankEntry, Statement
 from sparelane_cli.bench.result import with_costs
 from sparelane_cli.bench.usage import Usage, measuring
 from sparelane_cli.errors import Failure
 from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Rehearsal, rehearse
-from sparelane_cli.rest import batches
 from sparelane_cli.statements.upload import import_statement
 
 START: Final = date(2027, 2, 1)

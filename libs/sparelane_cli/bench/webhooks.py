@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 
+from sparelane.batches import batches
 from sparelane_cli.bench.lifecycle import START, expect
 from sparelane_cli.bench.receiver import receiving
 from sparelane_cli.bench.result import WebhooksResult
@@ -10,7 +11,6 @@ from sparelane_cli.bench.usage import measuring
 from sparelane_cli.errors import Failure
 from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Payer, rehearse
-from sparelane_cli.rest import batches
 
 
 async def bench_webhooks(rows: int) -> WebhooksResult:

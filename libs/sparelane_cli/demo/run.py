@@ -8,11 +8,11 @@ from typing import Final
 
 import msgspec
 
+from sparelane.importing.kinds import Bills
 from sparelane_cli.demo.script import from_file, made_up_month
 from sparelane_cli.demo.summary import describe, read_summary
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.engine import import_file
-from sparelane_cli.importing.kinds import Bills
 from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Rehearsal, rehearse
 from sparelane_cli.stack import dev

@@ -5,9 +5,9 @@ from datetime import date
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from sparelane.files.bills import bill_form
+from sparelane.files.records import Body, Record, read_file
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.bills import bill_form
-from sparelane_cli.files.records import Body, Record, read_file
 from sparelane_cli.importing.report import tell
 from sparelane_cli.rehearsal import Payer
 

@@ -1,1 +1,1 @@
-"""Importing files of bills, customers, mandates and payments made elsewhere."""
+"""The commands that import bills, customers, mandates and payments made elsewhere."""

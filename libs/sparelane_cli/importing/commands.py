@@ -53,7 +53,7 @@ def import_customers(
     as_json: AsJson = False,
 ) -> None:
     """Add customers from the columns reference, name and, optionally, email."""
-    from sparelane_cli.importing.kinds import Customers
+    from sparelane.importing.kinds import Customers
     from sparelane_cli.importing.run import run_import
 
     run_import(
@@ -86,7 +86,7 @@ def import_mandates(
 
     The file needs customer_reference, max_amount, rail, token, consent_date and consent_evidence.
     """
-    from sparelane_cli.importing.kinds import Mandates
+    from sparelane.importing.kinds import Mandates
     from sparelane_cli.importing.run import run_import
 
     run_import(
@@ -120,7 +120,7 @@ def import_bills(
     as_json: AsJson = False,
 ) -> None:
     """Submit bills from the columns external_id, customer_reference, amount and due_date."""
-    from sparelane_cli.importing.kinds import Bills
+    from sparelane.importing.kinds import Bills
     from sparelane_cli.importing.run import run_import
 
     run_import(
@@ -151,7 +151,7 @@ def import_payments(
     as_json: AsJson = False,
 ) -> None:
     """Record payments from the columns external_id (the bill's), amount and reference."""
-    from sparelane_cli.importing.kinds import Payments
+    from sparelane.importing.kinds import Payments
     from sparelane_cli.importing.run import run_import
 
     run_import(

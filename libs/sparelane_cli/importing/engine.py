@@ -7,18 +7,19 @@ from contextlib import ExitStack, aclosing, closing
 from dataclasses import replace
 from pathlib import Path
 
-from sparelane_cli.errors import Failure
-from sparelane_cli.files.header import listed
-from sparelane_cli.files.records import read_lines
-from sparelane_cli.files.rejects import Rejects
-from sparelane_cli.files.table import Rejected, Table
-from sparelane_cli.files.totals import Expected
-from sparelane_cli.importing.corrections import reject_corrections
-from sparelane_cli.importing.kinds import Kind
-from sparelane_cli.importing.report import Imported
-from sparelane_cli.importing.spool import Entry, Item, open_spool
+from sparelane.batches import batches
+from sparelane.files.header import listed
+from sparelane.files.records import read_lines
+from sparelane.files.rejects import Rejects
+from sparelane.files.table import Rejected, Table
+from sparelane.files.totals import Expected
+from sparelane.importing.kinds import Kind
+from sparelane.importing.outcome import Imported
+from sparelane.importing.sending import send_batch
+from sparelane.importing.spool import Entry, open_spool
+from sparelane_cli.importing.report import tell
 from sparelane_cli.progress import progress_bar, say
-from sparelane_cli.rest import Api, batches
+from sparelane_cli.rest import Api
 
 
 async def import_file(
@@ -50,38 +51,13 @@ async def import_file(
         # One batch at a time, so that versions and mandates arrive in the order of the file.
         async with aclosing(_read_ahead(batches(spool.read()))) as ahead:
             async for batch in ahead:
-                for rejected in await _send(merchant, kind, batch, imported):
-                    if keep_rejects:
-                        rejects.add(rejected)
+                for line in await send_batch(merchant, kind, batch, imported):
+                    tell(line)
+                    if keep_rejects and isinstance(line, Rejected):
+                        rejects.add(line)
                 advance(len(batch))
     imported.rejects_file = str(rejects.path) if rejects.path else None
     return imported
-
-
-async def _send(
-    merchant: Api, kind: Kind, batch: list[Entry], imported: Imported
-) -> list[Rejected]:
-    items = [entry for entry in batch if isinstance(entry, Item)]
-    try:
-        results = iter(await kind.send(merchant, items))
-        corrections = await reject_corrections(merchant, batch)
-    except Failure as failure:
-        row = batch[0].record.row if isinstance(batch[0], Item) else batch[0].row
-        raise Failure(
-            f"{failure}\nThe import stopped at row {row}. It is safe to run again."
-        ) from failure
-    rejections = []
-    for entry in batch:
-        if isinstance(entry, Item):
-            if "error" not in (result := next(results)):
-                imported.accept(entry.record, result)
-                continue
-            entry = Rejected(entry.record.row, result["error"]["detail"], entry.record.cells)
-        entry = corrections.get(entry.row, entry)
-        imported.leave_out(entry)
-        if isinstance(entry, Rejected):
-            rejections.append(entry)
-    return rejections
 
 
 async def _read_ahead(source: Iterator[list[Entry]]) -> AsyncGenerator[list[Entry], None]:

@@ -5,11 +5,12 @@ from pathlib import Path
 import msgspec
 
 from sparelane.files.amounts import parse_signed_dollars
+from sparelane.files.totals import Expected
+from sparelane.importing.kinds import Kind
+from sparelane.importing.outcome import Imported
 from sparelane_cli.errors import Failure
-from sparelane_cli.files.totals import Expected
 from sparelane_cli.importing.engine import import_file
-from sparelane_cli.importing.kinds import Kind
-from sparelane_cli.importing.report import Imported, describe
+from sparelane_cli.importing.report import describe
 from sparelane_cli.progress import count
 from sparelane_cli.rest import Api, Refused, check_url, connect
 from sparelane_cli.stack.ready import read_ready

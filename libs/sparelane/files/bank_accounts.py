@@ -3,9 +3,9 @@
 import re
 from typing import Final
 
-from sparelane_cli.files.references import REFERENCE_LENGTH_MAX, parse_text
-from sparelane_cli.files.sheets import DateCell, NumberCell
-from sparelane_cli.files.table import HIDDEN, Row
+from sparelane.files.references import REFERENCE_LENGTH_MAX, parse_text
+from sparelane.files.sheets import DateCell, NumberCell
+from sparelane.files.table import HIDDEN, Row
 
 BANK_COLUMNS: Final = ("bsb", "account_number", "account_name")
 _AS_TEXT: Final = "format bsb and account_number as text, and enter them again"

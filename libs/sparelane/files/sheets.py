@@ -19,8 +19,8 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from sparelane.failure import Failure
 from sparelane.files.rows import SEPARATORS, OpenQuoteError, split_cells, split_rows
-from sparelane_cli.errors import Failure
 
 # A workbook is held in memory whole, so the limit counts its unpacked size.
 SIZE_MB_MAX = 200

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Final, Protocol
 from zoneinfo import ZoneInfo
 
-from sparelane_cli.files.bills import bill_form
-from sparelane_cli.files.customers import CUSTOMER_FORM
-from sparelane_cli.files.mandates import mandate_form
-from sparelane_cli.files.payments import PAYMENT_FORM
-from sparelane_cli.files.records import Form
-from sparelane_cli.importing.spool import Item
-from sparelane_cli.rest import Api, Json, batches
+from sparelane.batches import batches
+from sparelane.files.bills import bill_form
+from sparelane.files.customers import CUSTOMER_FORM
+from sparelane.files.mandates import mandate_form
+from sparelane.files.payments import PAYMENT_FORM
+from sparelane.files.records import Form
+from sparelane.importing.api import Api, Json
+from sparelane.importing.spool import Item
 
 # The longest mandate is under 20 kB of JSON, so this many stay under the gateway's 4 MiB.
 MANDATE_BATCH_SIZE: Final = 200

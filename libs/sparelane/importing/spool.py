@@ -14,9 +14,9 @@ from typing import Final, NamedTuple
 import msgspec
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from sparelane_cli.errors import Failure
-from sparelane_cli.files.records import Form, Line, Record, Skipped
-from sparelane_cli.files.table import Rejected
+from sparelane.failure import Failure
+from sparelane.files.records import Form, Line, Record, Skipped
+from sparelane.files.table import Rejected
 
 _SCHEMA: Final = """
     CREATE TABLE lines (row INTEGER PRIMARY KEY, line BLOB);

@@ -6,12 +6,12 @@ from datetime import tzinfo
 from functools import partial
 
 from sparelane.files.amounts import check_currency, parse_dollars
+from sparelane.files.bank_accounts import BANK_COLUMNS, parse_bank_account
 from sparelane.files.dates import parse_time
-from sparelane_cli.files.bank_accounts import BANK_COLUMNS, parse_bank_account
-from sparelane_cli.files.header import Columns
-from sparelane_cli.files.records import Body, Form, given
-from sparelane_cli.files.references import parse_reference, parse_text
-from sparelane_cli.files.table import Row
+from sparelane.files.header import Columns
+from sparelane.files.records import Body, Form, given
+from sparelane.files.references import parse_reference, parse_text
+from sparelane.files.table import Row
 
 _PROVIDER_IDS = ("provider_reference", "provider_customer_reference")
 _METHOD = ("token", "last4", *BANK_COLUMNS, "provider")

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sparelane.failure import Failure
 from sparelane.files.dates import is_month_first, reads_both_ways
-from sparelane_cli.errors import Failure
-from sparelane_cli.files.header import Columns
-from sparelane_cli.files.table import Rejected, Row, Table
-from sparelane_cli.files.totals import Expected, Totals
+from sparelane.files.header import Columns
+from sparelane.files.table import Rejected, Row, Table
+from sparelane.files.totals import Expected, Totals
 
 Body = dict[str, Any]
 

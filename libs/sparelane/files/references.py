@@ -2,7 +2,7 @@
 
 import re
 
-from sparelane_cli.files.sheets import DateCell
+from sparelane.files.sheets import DateCell
 
 REFERENCE_LENGTH_MAX = 200
 

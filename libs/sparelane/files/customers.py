@@ -2,10 +2,10 @@
 
 import re
 
-from sparelane_cli.files.header import Columns
-from sparelane_cli.files.records import Body, Form
-from sparelane_cli.files.references import parse_reference, parse_text
-from sparelane_cli.files.table import Row
+from sparelane.files.header import Columns
+from sparelane.files.records import Body, Form
+from sparelane.files.references import parse_reference, parse_text
+from sparelane.files.table import Row
 
 COLUMNS = Columns(required=("reference", "name"), optional=("email",), ids=("reference",))
 NAME_LENGTH_MAX = 200

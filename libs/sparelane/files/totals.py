@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
+from sparelane.failure import Failure
 from sparelane.files.amounts import parse_signed_dollars
+from sparelane.files.table import Rejected, Row, Table
 from sparelane.money import dollars
-from sparelane_cli.errors import Failure
-from sparelane_cli.files.table import Rejected, Row, Table
-from sparelane_cli.progress import count
+from sparelane.words import count
 
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?\b:?", re.IGNORECASE)
 _COUNT = re.compile(r"([0-9][0-9,]{0,12})( [a-z]+)?", re.IGNORECASE)

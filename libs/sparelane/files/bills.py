@@ -6,10 +6,10 @@ from functools import partial
 
 from sparelane.files.amounts import check_currency, parse_dollars, parse_signed_dollars
 from sparelane.files.dates import parse_date
-from sparelane_cli.files.header import Columns, shown
-from sparelane_cli.files.records import Body, Form, Record, Skipped, given
-from sparelane_cli.files.references import parse_reference, parse_text
-from sparelane_cli.files.table import Row
+from sparelane.files.header import Columns, shown
+from sparelane.files.records import Body, Form, Record, Skipped, given
+from sparelane.files.references import parse_reference, parse_text
+from sparelane.files.table import Row
 
 COLUMNS = Columns(
     required=("external_id", "customer_reference", "amount", "due_date"),

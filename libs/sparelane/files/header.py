@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from sparelane_cli.errors import Failure
-from sparelane_cli.files.sheets import HEADER_ROW_MAX, Sheet, read_sheets
+from sparelane.failure import Failure
+from sparelane.files.sheets import HEADER_ROW_MAX, Sheet, read_sheets
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, TypeVar
 
+from sparelane.failure import Failure
+from sparelane.files.header import Columns, find_header, shown
 from sparelane.files.rows import tidy
+from sparelane.files.sheets import DateCell
 from sparelane.formulas import is_guarded, unguard
-from sparelane_cli.errors import Failure
-from sparelane_cli.files.header import Columns, find_header, shown
-from sparelane_cli.files.sheets import DateCell
 
 T = TypeVar("T")
 

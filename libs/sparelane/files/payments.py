@@ -1,10 +1,10 @@
 """A file of payments that reached the merchant by another road, such as BPAY or cash."""
 
 from sparelane.files.amounts import check_currency, parse_dollars
-from sparelane_cli.files.header import Columns
-from sparelane_cli.files.records import Body, Form
-from sparelane_cli.files.references import parse_reference
-from sparelane_cli.files.table import Row
+from sparelane.files.header import Columns
+from sparelane.files.records import Body, Form
+from sparelane.files.references import parse_reference
+from sparelane.files.table import Row
 
 COLUMNS = Columns(
     required=("external_id", "amount", "reference"),

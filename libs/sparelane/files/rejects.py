@@ -8,9 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import TextIO
 
+from sparelane.failure import Failure
+from sparelane.files.table import REJECT_COLUMNS, Rejected, Table
 from sparelane.formulas import guard
-from sparelane_cli.errors import Failure
-from sparelane_cli.files.table import REJECT_COLUMNS, Rejected, Table
 
 
 class Rejects:

@@ -3,10 +3,11 @@
 import asyncio
 from typing import Final
 
-from sparelane_cli.files.records import Record, Skipped
-from sparelane_cli.files.table import Rejected
-from sparelane_cli.importing.spool import Entry
-from sparelane_cli.rest import Api, batches
+from sparelane.batches import batches
+from sparelane.files.records import Record, Skipped
+from sparelane.files.table import Rejected
+from sparelane.importing.api import Api
+from sparelane.importing.spool import Entry
 
 _LOOK_UPS_AT_ONCE: Final = 16
 

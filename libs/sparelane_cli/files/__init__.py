@@ -1,1 +1,0 @@
-"""Reading the CSV and xlsx files that merchants bring."""
