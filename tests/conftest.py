@@ -19,9 +19,14 @@ def pytest_collection_modifyitems(items):
 
 
 class ByStack(LoadFileScheduling):
-    """The conformance tests share a stack by adapter, which is their first parameter."""
+    """The conformance tests share a stack by adapter, which is their first parameter.
+
+    The tests of pages all share one, and a browser.
+    """
 
     def _split_scope(self, nodeid):
+        if nodeid.startswith("tests/pages/"):
+            return "pages"
         adapter = re.match(r"tests/conformance/[^\[]+\[(\w+)", nodeid)
         return adapter[1] if adapter else super()._split_scope(nodeid)
 

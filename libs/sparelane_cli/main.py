@@ -15,7 +15,7 @@ from sparelane_cli.bench.commands import bench
 from sparelane_cli.close.commands import close
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
-from sparelane_cli.options import AsJson, Data
+from sparelane_cli.options import AsJson, Data, Url
 from sparelane_cli.providers.commands import providers
 from sparelane_cli.stack.files import DEFAULT_DATA
 from sparelane_cli.stack.names import ServiceName
@@ -182,6 +182,25 @@ def trace(
     from sparelane_cli.trace import print_trace, read_trace
 
     print_trace(run_interruptibly(read_trace(read_ready(data), reference)), as_json=as_json)
+
+
+@app.command("sign-in")
+def sign_in(
+    data: Data = DEFAULT_DATA,
+    url: Url = None,
+    key: Annotated[
+        str | None,
+        typer.Option(envvar="SPARELANE_API_KEY", help="Your key. By default, the stack's own."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a link that signs you in to the dashboard or the console, once, within 15 minutes."""
+    from sparelane_cli.operating import run_as_operator
+    from sparelane_cli.sign_in import print_link
+
+    if url and not key:
+        raise Failure("Give your API key with --key or SPARELANE_API_KEY.")
+    run_as_operator(data, url, key, lambda api: print_link(api, as_json=as_json))
 
 
 def main() -> None:

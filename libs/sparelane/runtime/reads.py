@@ -62,21 +62,24 @@ async def page(
     """A page in key order, and the next cursor. `filters` serves fields that are not columns."""
     key = table.c[table.key[-1]]
     where = list(always)
+    backwards = getattr(request, "newest_first", False)
     for field, value in request.ListFields():
         if field.enum_type:
             value = field.enum_type.values_by_number[value].name
         if field.name in filters:
             where.append(filters[field.name](value))
-        elif field.name not in _PAGING:
+        elif field.name not in (*_PAGING, "newest_first"):
             where.append(table.c[field.name] == value)
     if request.cursor:
         try:
             kind = _SERIAL if key.type.python_type is int else key.type.python_type
-            where.append(key > msgspec.convert(request.cursor, kind, strict=False))
+            last = msgspec.convert(request.cursor, kind, strict=False)
+            where.append(key < last if backwards else key > last)
         except msgspec.ValidationError:
             raise _bad_cursor() from None
     limit = request.limit or DEFAULT_LIMIT
-    rows = await table.fetch(tx, table.query(*where).limit(limit + 1))
+    query = table.query(*where).limit(limit + 1)
+    rows = await table.fetch(tx, query.order_by(None).order_by(key.desc()) if backwards else query)
     if len(rows) <= limit:
         return rows, None
     return rows[:limit], cursor_after(request, str(getattr(rows[limit - 1], key.name)))

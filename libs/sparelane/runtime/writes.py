@@ -9,7 +9,7 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 from google.protobuf.message import Message
 from google.rpc import code_pb2
 
-from sparelane.core.v1.core_pb2 import ADMIN, Error
+from sparelane.core.v1.core_pb2 import ADMIN, READ, Error
 from sparelane.messages import M
 from sparelane.refusal import Refusal
 from sparelane.runtime import audit_log, idempotency, telemetry, validation
@@ -104,7 +104,7 @@ class Writer:
         owner = caller.merchant_id or caller.hands[0]
         key = request.idempotency_key and f"{owner}/{request.idempotency_key}"
         digest = idempotency.digest(request) if key else b""
-        if self._rpc.scope == ADMIN:
+        if self._rpc.scope in (ADMIN, READ):
             # The answer may hold a secret, which only the key that asked may see again.
             digest += caller.key_id.encode()
         traceparent = telemetry.current_traceparent()

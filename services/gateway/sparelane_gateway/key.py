@@ -36,6 +36,8 @@ class Key(Row):
     independent_at: datetime | None
     expires_at: datetime | None
     created_at: datetime
+    # In lower case. Nobody is shown the secret of a key that has one.
+    email: str = ""
     replaced_by: str = ""
     revoked_at: datetime | None = None
 
@@ -66,8 +68,9 @@ def person_id(merchant_id: str, name: str) -> str:
 
 def locks_out(key: Key, others: Iterable[Key]) -> bool:
     """Whether, with only `others` left, the merchant would be without an admin key any sooner."""
-    return key.role == "ADMIN" and not any(
-        (other.merchant_id, other.role) == (key.merchant_id, "ADMIN")
+    # One that is only for signing in cannot call the API, and needs an identity provider.
+    return (key.role, key.email) == ("ADMIN", "") and not any(
+        (other.merchant_id, other.role, other.email) == (key.merchant_id, "ADMIN", "")
         and other.ends_at >= key.ends_at
         for other in others
     )

@@ -21,6 +21,7 @@ from sparelane.runtime.tables import Table, any_of
 from sparelane.runtime.validation import invalid
 from sparelane.runtime.writes import Command
 from sparelane_gateway import key as rules
+from sparelane_gateway import sessions
 from sparelane_gateway.key import Key
 
 KEYS: Final = Table("api_keys", Key)
@@ -50,6 +51,7 @@ class Ring:
         person: str,
         role: str,
         expires_at: datetime | None = None,
+        email: str = "",
     ) -> pb.Key | Refusal:
         issuer, now = command.caller, self._tx.now
         if rules.folded_name(person) in _NOT_PEOPLE:
@@ -64,7 +66,7 @@ class Ring:
         key = Key(
             id=new_id("key"),
             digest=auth.key_digest(secret),
-            last4=secret[-4:],
+            last4="" if email else secret[-4:],
             merchant_id=merchant_id,
             name=name,
             person=rules.shown_name(person),
@@ -75,9 +77,10 @@ class Ring:
             independent_at=now + rules.DEPENDENT_FOR if hands else None,
             expires_at=expires_at,
             created_at=now,
+            email=email.lower(),
         )
         self._keep("key.created", key, command)
-        return _message(key, now, secret=secret)
+        return _message(key, now, secret=None if email else secret)
 
     def rotate(self, command: Command[pb.RotateKeyRequest]) -> pb.Key | Refusal:
         request, now = command.request, self._tx.now
@@ -101,6 +104,7 @@ class Ring:
             name=old.name,
             person=old.person,
             role=old.role,
+            email=old.email,
             expires_at=expires_at,
         )
         if not isinstance(new, Refusal):
@@ -134,7 +138,7 @@ class Ring:
         about = Event(
             merchant_id=key.merchant_id, subject_id=key.id, traceparent=command.traceparent
         )
-        self._tx.emit(event_type, _message(key, self._tx.now), about)
+        self._tx.emit(event_type, _message(replace(key, email=""), self._tx.now), about)
 
 
 async def create_keys(
@@ -160,6 +164,7 @@ async def create_keys(
             person=request.person,
             role=pb.Key.Role.Name(request.role),
             expires_at=optional_instant(request, "expires_at"),
+            email=request.email,
         )
 
     results = [create(command) for command in commands]
@@ -205,10 +210,26 @@ async def list_keys(tx: Tx, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
 
 async def authenticate(tx: Tx, request: pb.AuthenticateRequest) -> pb.AuthenticateResponse:
     c = KEYS.c
-    for key in await KEYS.select(tx, c.digest == request.key_digest, c.revoked_at.is_(None)):
+    key_id = await sessions.key_id_of(tx, request.key_digest)
+    if key_id == (root := auth.ROOT).key_id:
+        as_root = pb.Key(id=root.key_id, person=root.person)
+        return pb.AuthenticateResponse(
+            key=as_root, scopes=rules.SCOPES["ADMIN"], person_id=root.hands[0]
+        )
+    which = c.id == key_id if key_id else c.digest == request.key_digest
+    for key in await KEYS.select(tx, which, c.revoked_at.is_(None)):
         shown = _message(key, tx.now)
         return to_message(pb.AuthenticateResponse, key, key=shown, scopes=rules.SCOPES[key.role])
     return pb.AuthenticateResponse()
+
+
+async def keys_of_email(tx: Tx, email: str) -> list[Key]:
+    """The newest that works, for each merchant and for the operators."""
+    # Some letters outside ASCII have a lower case inside it, and could pass for another address.
+    if not (email and email.isascii() and email.isprintable()):
+        return []
+    found = await KEYS.select(tx, KEYS.c.email == email.lower(), _state(tx.now) == "ACTIVE")
+    return list({key.merchant_id: key for key in found}.values())
 
 
 def _state(now: datetime) -> sa.ColumnElement[str]:

@@ -20,17 +20,32 @@ from sparelane.runtime.http import serve_http
 from sparelane.runtime.rpc import Unary
 from sparelane.runtime.service import Service
 from sparelane.runtime.sweeps import survey
-from sparelane_gateway import audit_log, keys, merchants, openapi, pages, problems, rest, settings
+from sparelane_gateway import (
+    audit_log,
+    keys,
+    merchants,
+    openapi,
+    pages,
+    problems,
+    rest,
+    sessions,
+    settings,
+)
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.csv_route import with_csv
 from sparelane_gateway.upload_route import UploadRoute
+from sparelane_gateway.web.routes import add_pages
+from sparelane_gateway.web.site import Site
 from sparelane_gateway.webhooks import Webhooks
 
 
 def build(service: Service) -> None:
     service.write(pb.CreateMerchantRequest, merchants.create_merchants)
     service.read(pb.GetMerchantRequest, merchants.get_merchant)
+    service.read(pb.ListMerchantsRequest, merchants.list_merchants)
     _serve_people(service)
+    site = Site(service)
+    service.write(keys_pb2.CreateSignInLinkRequest, partial(sessions.create_links, site.url))
     service.read(pb.GetSettingsRequest, settings.get_settings)
     service.write(pb.UpdateSettingsRequest, settings.update_settings)
     service.write(pb.UpdateTermsRequest, settings.update_settings)
@@ -41,7 +56,7 @@ def build(service: Service) -> None:
         keeper = ClockKeeper(service)
         service.answer(pb.AdvanceClockRequest, keeper.advance)
         service.answer(pb.GetClockRequest, keeper.read)
-    serve_http(service, _app(service))
+    serve_http(service, _app(service, site))
 
 
 def _serve_people(service: Service) -> None:
@@ -67,7 +82,7 @@ async def _then_forget(service: Service, write: Unary, caller: Caller, request: 
     return answer
 
 
-def _app(service: Service) -> Starlette:
+def _app(service: Service, site: Site) -> Starlette:
     handlers = dict.fromkeys((Refusal, HTTPException, Exception), problems.respond)
     app = Starlette(exception_handlers=handlers)
     for adapter in connect_providers(service).by_name.values():
@@ -82,6 +97,8 @@ def _app(service: Service) -> Starlette:
     for route in routes:
         app.add_route(route.path, route.serve, [route.method])
     app.add_route("/pay/{token}", partial(pages.serve, service.client), ["GET", "POST"])
+
+    add_pages(app, site)
 
     document = cache(lambda: msgspec.json.encode(openapi.describe(routes)))
 

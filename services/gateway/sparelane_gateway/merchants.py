@@ -15,6 +15,7 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import store_settings
+from sparelane.runtime.reads import page
 from sparelane.runtime.tables import Table
 from sparelane.runtime.validation import invalid
 from sparelane.runtime.writes import Command
@@ -67,6 +68,12 @@ async def create_merchants(
     await ring.save()
     await store_settings(tx, settings)
     return results
+
+
+async def list_merchants(tx: Tx, request: pb.ListMerchantsRequest) -> pb.ListMerchantsResponse:
+    merchants, cursor = await page(tx, MERCHANTS, request)
+    data = [to_message(pb.Merchant, merchant) for merchant in merchants]
+    return pb.ListMerchantsResponse(data=data, next_cursor=cursor)
 
 
 async def get_merchant(tx: Tx, request: pb.GetMerchantRequest) -> pb.Merchant:

@@ -1,4 +1,4 @@
-"""Merchants and their keys."""
+"""Merchants, their keys, and who is signed in."""
 
 from sparelane.runtime.migrate import run_sql
 
@@ -30,8 +30,18 @@ def upgrade() -> None:
         independent_at timestamptz,
         expires_at timestamptz,
         created_at timestamptz NOT NULL,
+        email text NOT NULL,
         replaced_by text NOT NULL,
         revoked_at timestamptz
     );
     CREATE INDEX ON api_keys (merchant_id, id);
+    CREATE INDEX ON api_keys (email);
+
+    CREATE TABLE sign_in_links (
+        digest bytea PRIMARY KEY,
+        key_id text NOT NULL,
+        expires_at timestamptz NOT NULL
+    );
+    CREATE INDEX ON sign_in_links (expires_at);
+    CREATE TABLE sessions (LIKE sign_in_links INCLUDING ALL);
     """)

@@ -1,0 +1,1 @@
+"""Pages for people. They are made on the server, run no script, and load nothing from elsewhere."""

@@ -1,0 +1,1 @@
+"""Tests in a browser, which all share one stack."""
