@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from sparelane_cli.archive.commands import archive
 from sparelane_cli.bank_files.commands import bank_files
 from sparelane_cli.bench.commands import bench
 from sparelane_cli.close.commands import close
@@ -29,6 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(import_commands)
+app.add_typer(archive, name="archive")
 app.add_typer(bank_files, name="bank-files")
 app.command()(close)
 app.add_typer(bench, name="bench")

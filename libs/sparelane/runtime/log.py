@@ -28,7 +28,9 @@ async def append(db: AsyncConnection, events: Sequence[Event]) -> None:
 
 async def read(db: AsyncConnection, *, after: int, limit: int) -> list[LogEntry]:
     rows = await db.exec_driver_sql(
-        "SELECT * FROM log WHERE last_sequence > $1 ORDER BY last_sequence LIMIT $2", (after, limit)
+        "SELECT epoch, first_sequence, last_sequence, previous_digest, digest, events FROM log"
+        " WHERE last_sequence > $1 ORDER BY last_sequence LIMIT $2",
+        (after, limit),
     )
     return [LogEntry(**row) for row in rows.mappings()]
 

@@ -9,7 +9,7 @@ from sparelane.core.v1 import runtime_pb2 as pb
 from sparelane.core.v1.core_pb2 import LogEntry
 from sparelane.messages import instant
 from sparelane.refusal import Refusal
-from sparelane.runtime import audit, audit_log, contracts, counts
+from sparelane.runtime import archive, audit, audit_log, contracts, counts
 from sparelane.runtime.auth import KEY_ENDED, Caller, tell_replicas
 from sparelane.runtime.clock import SandboxClock
 from sparelane.runtime.consumer import CURSORS, PARKED
@@ -55,7 +55,8 @@ def serve_runtime(service: Service) -> None:
 
     def read_events(caller: Caller, request: pb.ReadEventsRequest) -> AsyncIterator[LogEntry]:
         after = request.after_sequence
-        return tail(database, service.session, after=after, follow=request.follow)
+        entries = tail(database, service.session, after=after, follow=request.follow)
+        return archive.unbroken(entries, after=after)
 
     async def check(tx: Tx, request: pb.AuditRequest) -> pb.AuditResponse:
         violations = await audit.check_history(tx, [table.name for table in service.history])
@@ -78,7 +79,7 @@ def serve_runtime(service: Service) -> None:
     service.read(pb.ReadCountsRequest, lambda tx, request: counts.read(tx.db, request))
     service.handlers[contracts.find(pb.ReadEventsRequest)] = read_events
 
-    service.history.append(audit_log.AUDIT_LOG)
+    service.history += [audit_log.AUDIT_LOG, archive.RECEIPTS]
     # The gateway tells its own replicas as it ends a key.
     if service.name != "gateway":
         service.consume("gateway", {KEY_ENDED: tell_replicas})

@@ -59,7 +59,8 @@ async def resend(
 ) -> list[pb.Resend | Refusal]:
     requests = [command.request for command in commands]
     endpoints = await ENDPOINTS.by_id(tx, (each.endpoint_id for each in requests))
-    events = await FEED.by_id(tx, (each.event_id for each in requests))
+    # Locked, so that none is archived before it is queued.
+    events = await FEED.by_id(tx, (each.event_id for each in requests), lock=True)
     rows: dict[Key, Queued] = {}
 
     def add(request: pb.ResendEventRequest) -> pb.Resend | Refusal:

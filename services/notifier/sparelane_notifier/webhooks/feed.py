@@ -13,6 +13,7 @@ from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
 from sparelane.runtime.tables import any_of
+from sparelane_notifier.retention import refuse_archived
 from sparelane_notifier.webhooks.catalogue import CATALOGUE, check_filters, types_matching
 from sparelane_notifier.webhooks.store import (
     ENDPOINTS,
@@ -85,4 +86,5 @@ async def list_events(tx: Tx, request: pb.ListEventsRequest) -> pb.ListEventsRes
         type=lambda name: any_of(FEED.c.type, types_matching([name])),
         bill_id=lambda bill_id: FEED.c.subject_id == bill_id,
     )
+    await refuse_archived(tx, request)
     return pb.ListEventsResponse(data=map(_message, events), next_cursor=cursor)

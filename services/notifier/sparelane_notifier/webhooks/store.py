@@ -98,7 +98,9 @@ WITH RECURSIVE firsts AS (
 )
 SELECT endpoint_id, send_at FROM firsts ORDER BY send_at
 """
-_CLAIM: Final = """
+# By name, since a later release may add a column.
+_QUEUED: Final = ", ".join(QUEUE.c.keys())
+_CLAIM: Final = f"""
 UPDATE webhook_queue SET send_at = NULL, claimed_by = $4
 WHERE ctid = ANY(ARRAY(
     SELECT due.ctid FROM unnest($1::text[], $2::int[]) AS shares(endpoint_id, share), LATERAL (
@@ -106,14 +108,14 @@ WHERE ctid = ANY(ARRAY(
         ORDER BY send_at, event_id LIMIT shares.share FOR UPDATE SKIP LOCKED
     ) due
 ))
-RETURNING *
+RETURNING {_QUEUED}
 """
 # Unlike `=`, IS NOT DISTINCT FROM uses no index, so each row is found by its key.
-_RELEASE: Final = """
+_RELEASE: Final = f"""
 DELETE FROM webhook_queue
 WHERE (event_id, endpoint_id) IN (SELECT * FROM unnest($1::text[], $2::text[]))
     AND claimed_by IS NOT DISTINCT FROM $3
-RETURNING *
+RETURNING {_QUEUED}
 """
 
 

@@ -1,0 +1,1 @@
+"""`sparelane archive`: moves old events from a service's database to files."""
