@@ -1,4 +1,8 @@
 version: v2
+breaking:
+  use: [FILE]
+  # Others' contracts, which come with their libraries.
+  ignore: [buf, google]
 lint:
   use: [STANDARD]
   # States read as bare names, and a call answers with the resource itself.
