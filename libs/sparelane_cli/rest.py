@@ -21,6 +21,8 @@ PAGE_SIZE: Final = 1000
 # Together, time for a service to restart.
 RETRY_WAITS_SECONDS: Final = (0.1, 0.2, 0.5, 1, 2, 4, 8)
 RETRY_AFTER_SECONDS_MAX: Final = 60
+# A gateway that asks for patience is up, and gets more tries than one that does not answer.
+THROTTLED_TRIES_MAX: Final = 300
 # 502 and 504 come from a proxy in front of the gateway.
 _RETRIED: Final = (429, 502, 503, 504)
 _TIMEOUT: Final = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
@@ -88,7 +90,7 @@ class Api:
     async def _call(self, method: str, path: str, headers: dict[str, str], **options: Any) -> Json:
         url = self.url + path
         headers = {"Authorization": f"Bearer {self.key}", **headers}
-        waits = iter(RETRY_WAITS_SECONDS)
+        waits, throttled = iter(RETRY_WAITS_SECONDS), 0
         while True:
             asked_seconds = 0
             try:
@@ -111,6 +113,12 @@ class Api:
                     raise Refused(response.status, cause, (content or {}).get("code", ""))
                 if (after := response.headers.get("Retry-After", "")).isdecimal():
                     asked_seconds = min(int(after), RETRY_AFTER_SECONDS_MAX)
+                    if (
+                        response.status == 429
+                        and (throttled := throttled + 1) < THROTTLED_TRIES_MAX
+                    ):
+                        await asyncio.sleep(asked_seconds)
+                        continue
             if (wait_seconds := next(waits, None)) is None:
                 raise Failure(cause)
             await asyncio.sleep(max(wait_seconds, asked_seconds))

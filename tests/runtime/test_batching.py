@@ -1,7 +1,8 @@
 import asyncio
 
-from sparelane.refusal import Refusal
-from sparelane.runtime.batching import BATCH_SIZE_MAX, WAITING_SIZE_MAX, Batcher
+import pytest
+
+from sparelane.runtime.batching import BATCH_SIZE_MAX, Batcher
 
 
 async def submit_all(items, *, size=1, error=None):
@@ -34,8 +35,21 @@ async def test_an_outage_fails_a_batch_without_splitting_it():
     assert await submit_all([1, 2], error=outage) == ([outage, outage], [[1, 2]])
 
 
-async def test_what_would_wait_too_long_is_refused():
-    answers, _ = await submit_all([1, 2], size=WAITING_SIZE_MAX)
-    assert answers[0] == 100
-    assert isinstance(answers[1], Refusal)
-    assert answers[1].status == "RESOURCE_EXHAUSTED"
+async def test_an_item_whose_caller_has_given_up_leaves_the_queue():
+    batches, started, may_end = [], asyncio.Event(), asyncio.Event()
+
+    async def run(batch):
+        batches.append(batch)
+        started.set()
+        await may_end.wait()
+        return batch
+
+    batcher = Batcher(run)
+    first = asyncio.create_task(batcher.submit("first"))
+    await started.wait()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(batcher.submit("abandoned"), 0.001)
+    may_end.set()
+
+    assert (await first, await batcher.submit("last")) == ("first", "last")
+    assert batches == [["first"], ["last"]]

@@ -16,6 +16,7 @@ from sparelane.messages import optional_instant
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.limits import Rates
 from sparelane.runtime.session import Session
 from sparelane.runtime.settings import Settings
 
@@ -108,7 +109,12 @@ class Authenticator:
             key_digest(settings.operator_key.get_secret_value()): _Known(ROOT),
             key_digest(settings.service_key.get_secret_value()): _Known(SPARELANE),
         }
+        self._rates = Rates(settings.key_calls_per_second)
         self.forget()
+
+    def is_a_service(self, key: str) -> bool:
+        known = self._own.get(key_digest(key))
+        return known is not None and known.caller.role == SERVICE
 
     def forget(self) -> None:
         self._issued: TTLCache[bytes, _Known] = TTLCache(100_000, _REMEMBER_SECONDS)
@@ -121,6 +127,13 @@ class Authenticator:
                 await told.wait()
 
     async def admit(self, key: str, roles: Collection[int], scope: int = READ) -> Caller:
+        """Counts a call against the key's rate. The deployment's own keys have none."""
+        caller = await self.check(key, roles, scope)
+        if caller.role != SERVICE and caller.key_id != ROOT.key_id:
+            self._rates.take(caller.key_id)
+        return caller
+
+    async def check(self, key: str, roles: Collection[int], scope: int = READ) -> Caller:
         digest = key_digest(key)
         known = self._own.get(digest) or self._issued.get(digest)
         if known is None and key.startswith(KEY_PREFIX):

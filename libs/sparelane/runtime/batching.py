@@ -2,18 +2,17 @@
 
 import asyncio
 import contextvars
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final, Generic, NamedTuple, TypeVar
 
-from sparelane.refusal import Refusal
 from sparelane.runtime.faults import is_transient
+from sparelane.runtime.limits import ITEMS_MAX
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-BATCH_SIZE_MAX: Final = 1000
-WAITING_SIZE_MAX: Final = 32_000
+BATCH_SIZE_MAX: Final = ITEMS_MAX
 
 
 class _Waiting(NamedTuple, Generic[Item, Answer]):
@@ -23,33 +22,37 @@ class _Waiting(NamedTuple, Generic[Item, Answer]):
 
 
 class Batcher(Generic[Item, Answer]):
-    """`run` answers each item, in order. It must leave nothing behind when it raises."""
+    """`run` answers each item, in order. It must leave nothing behind when it raises.
+
+    An item waits only while its caller does, so whatever bounds the calls bounds the queue.
+    """
 
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[Answer]]]) -> None:
         self._run = run
-        self._waiting: deque[_Waiting[Item, Answer]] = deque()
-        self._waiting_size = 0
+        self._waiting: OrderedDict[object, _Waiting[Item, Answer]] = OrderedDict()
         self._worker: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item, size: int = 1) -> Answer:
-        if self._waiting_size >= WAITING_SIZE_MAX:
-            raise Refusal("RESOURCE_EXHAUSTED", "OVERLOADED", "Too much is waiting. Try again.")
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(item, size, answer))
-        self._waiting_size += size
+        self._waiting[answer] = _Waiting(item, size, answer)
         if self._worker is None or self._worker.done():
             # A batch belongs to no one caller's trace.
             self._worker = asyncio.create_task(self._work(), context=contextvars.Context())
-        return await answer
+        try:
+            return await answer
+        finally:
+            self._waiting.pop(answer, None)
 
     async def _work(self) -> None:
         while self._waiting:
-            batch = [self._waiting.popleft()]
-            size = batch[0].size
-            while self._waiting and size + self._waiting[0].size <= BATCH_SIZE_MAX:
-                batch.append(self._waiting.popleft())
-                size += batch[-1].size
-            self._waiting_size -= size
+            batch: list[_Waiting[Item, Answer]] = []
+            size = 0
+            for waiting in self._waiting.values():
+                if (size := size + waiting.size) > BATCH_SIZE_MAX and batch:
+                    break
+                batch.append(waiting)
+            for waiting in batch:
+                del self._waiting[waiting.answer]
             await self._answer(batch)
 
     async def _answer(self, batch: list[_Waiting[Item, Answer]]) -> None:

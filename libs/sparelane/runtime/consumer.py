@@ -21,7 +21,8 @@ from sparelane.runtime.tables import Table
 Handlers = Mapping[tuple[str, ...], Callable[[Tx, list[Event]], Awaitable[None]]]
 
 BATCH_EVENTS_MAX: Final = 2000
-# Entries beyond this are dropped, and read from the producer when their turn comes.
+# Entries beyond these are dropped, and read from the producer when their turn comes.
+INBOX_BYTES_MAX: Final = 32 * 2**20
 INBOX_ENTRIES_MAX: Final = 256
 SILENCE_SECONDS: Final = 5.0
 # A transaction costs about as much as a hundred events. After a batch of this size more are on
@@ -95,6 +96,11 @@ class Consumer:
     def deliver(self, entry: LogEntry) -> None:
         """Entries may be lost, repeated or out of order."""
         self._inbox.append(entry)
+        # Small entries are bounded by their count, and need no adding up.
+        if len(entry.events) > INBOX_BYTES_MAX // INBOX_ENTRIES_MAX:
+            size = sum(len(each.events) for each in self._inbox)
+            while size > INBOX_BYTES_MAX:
+                size -= len(self._inbox.popleft().events)
         self._arrived.set()
 
     async def run(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from granian.constants import Interfaces
+from granian.http import HTTP1Settings, HTTP2Settings
 from granian.server.embed.asyncio import Server
 
 from sparelane.runtime.faults import together
@@ -11,6 +12,8 @@ from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
 
 _DRAIN_SECONDS = 3
+# They are read before anything can refuse the request.
+_HEADERS_BYTES_MAX = 64 * 2**10
 
 
 class HttpSettings(Environment):
@@ -26,6 +29,8 @@ def serve_http(service: Service, app: Any) -> None:
         interface=Interfaces.ASGINL,
         websockets=False,
         backlog=4096,
+        http1_settings=HTTP1Settings(max_buffer_size=_HEADERS_BYTES_MAX),
+        http2_settings=HTTP2Settings(max_headers_size=_HEADERS_BYTES_MAX),
         log_enabled=False,
     )
     listening = asyncio.Event()

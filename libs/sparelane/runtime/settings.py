@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import AwareDatetime, Field, SecretStr, model_validator
+from pydantic import AwareDatetime, Field, PositiveInt, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 Key = Annotated[SecretStr, Field(min_length=32)]
@@ -24,6 +24,7 @@ class Settings(Environment):
     operator_key: Key
     service_key: Key
     encryption_key: Key
+    key_calls_per_second: PositiveInt = 2000
     sandbox: bool = False
     clock: AwareDatetime | None = None
 

@@ -24,6 +24,8 @@ SETTINGS = (
     "max_wal_size=2GB",
     "timezone=UTC",
     "log_timezone=UTC",
+    # An error's DETAIL quotes the row, with its payer's details.
+    "log_error_verbosity=terse",
 )
 
 

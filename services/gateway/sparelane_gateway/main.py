@@ -5,6 +5,7 @@ import msgspec
 from google.protobuf.message import Message
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -31,6 +32,7 @@ from sparelane_gateway import (
     sessions,
     settings,
 )
+from sparelane_gateway.bodies import Admission
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.csv_route import with_csv
 from sparelane_gateway.upload_route import UploadRoute
@@ -84,7 +86,7 @@ async def _then_forget(service: Service, write: Unary, caller: Caller, request: 
 
 def _app(service: Service, site: Site) -> Starlette:
     handlers = dict.fromkeys((Refusal, HTTPException, Exception), problems.respond)
-    app = Starlette(exception_handlers=handlers)
+    app = Starlette(exception_handlers=handlers, middleware=[Middleware(Admission)])
     for adapter in connect_providers(service).by_name.values():
         if isinstance(adapter, Reporting):
             webhooks = Webhooks(adapter, service.client)

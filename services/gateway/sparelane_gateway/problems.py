@@ -11,6 +11,7 @@ from starlette.responses import Response
 from typing_extensions import TypedDict
 
 from sparelane.refusal import Refusal
+from sparelane.runtime.limits import RETRY_AFTER_SECONDS
 from sparelane.runtime.rpc import refusal_for
 
 MEDIA_TYPE: Final = "application/problem+json"
@@ -65,4 +66,6 @@ async def respond(request: Request, error: Exception) -> Response:
         content = problem_of(refusal_for(error))
     if content["status"] == 401:
         headers["WWW-Authenticate"] = "Bearer"
+    elif content["status"] in (429, 503):
+        headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
     return Response(msgspec.json.encode(content), content["status"], headers, MEDIA_TYPE)

@@ -20,12 +20,14 @@ from sparelane.runtime.contracts import RPCS, Rpc, batch_field
 from sparelane.runtime.service import Service
 from sparelane.runtime.validation import invalid
 from sparelane_gateway import shapes
-from sparelane_gateway.bodies import read_body
+from sparelane_gateway.bodies import discard_body, read_body
 from sparelane_gateway.problems import HttpRefusal, problem_of
 
 SANDBOX_PATHS: Final = "/v1/sandbox/"
 # The clock answers only when all that fell due is done.
 _SANDBOX_TIMEOUT_SECONDS: Final = 3600.0
+# Twenty for each item of a full batch. Listing more would cost more than the largest good request.
+_FAULTS_MAX: Final = 20_000
 
 
 class Route:
@@ -42,6 +44,9 @@ class Route:
         self.path_fields = tuple(re.findall(r"{(\w+)}", path))
         self.input = TypeAdapter(shapes.request_shape(rpc.request.DESCRIPTOR, self.path_fields))
         self._service = service
+        # The gateway's own calls come by it again, and must count against the key's rate once.
+        keys = service.authenticator
+        self._admit = keys.check if rpc.owner == service.name else keys.admit
         self._items = batch_field(rpc.request)
         self._write = shapes.writer(rpc.response.DESCRIPTOR)
         self._timeout = (
@@ -51,7 +56,12 @@ class Route:
     async def serve(self, request: Request) -> Response:
         with telemetry.serving(f"{self.method} {self.path}", request.headers):
             key = bearer_key(request.headers.get("authorization", ""))
-            await self._service.authenticator.admit(key, self.rpc.roles, self.rpc.scope)
+            try:
+                await self._admit(key, self.rpc.roles, self.rpc.scope)
+            except Refusal as refusal:
+                if refusal.status == "RESOURCE_EXHAUSTED":
+                    await discard_body(request)
+                raise
             return await self.respond(request, key)
 
     async def _call(self, request: Message, key: str) -> Message:
@@ -96,10 +106,14 @@ class Route:
         self, body: bytes, error: ValidationError
     ) -> tuple[dict[str, Any], dict[int, Refusal]]:
         """Puts an empty item, which the service refuses, in the place of each unreadable one."""
+        if error.error_count() > _FAULTS_MAX:
+            raise invalid([f"body: {error.error_count()} of its fields are wrong or unknown"])
         causes: dict[int, list[str]] = {}
         for each in error.errors():
             place = each["loc"]
             if each["type"] == "json_invalid":
+                if "recursion limit" in each["msg"]:
+                    raise HttpRefusal(422, "BODY_TOO_DEEP", "JSON may nest 200 deep at most.")
                 raise HttpRefusal(400, "INVALID_JSON", each["msg"])
             if len(place) < 2 or place[0] != self._items:
                 raise invalid([_cause(e["loc"], e["msg"]) for e in error.errors()])

@@ -128,11 +128,20 @@ async def test_an_unknown_time_zone_is_named(table_world, nothing_stored, time_z
         (b'{"reference": "a", ', (400, "INVALID_JSON"), "EOF"),
         (b'{"reference": "\\ud800", "name": "a"}', (400, "INVALID_JSON"), "escape"),
         (b'{"reference": "\xff", "name": "a"}', (400, "INVALID_JSON"), "unicode"),
-        (b"[" * 10_000, (400, "INVALID_JSON"), "recursion"),
-        (b"[]", INVALID, "body"),
+        (b"[" * 10_000, (422, "BODY_TOO_DEEP"), "200"),
+        (b"[" * 201 + b"]" * 201 + b" ", INVALID, "body"),
+        (json.dumps(dict.fromkeys(range(30_000))), INVALID, "of its fields"),
         (OVERSIZED, (413, "BODY_TOO_LARGE"), "bytes"),
     ],
-    ids=["cut short", "lone surrogate", "not UTF-8", "too deep", "not an object", "oversized"],
+    ids=[
+        "cut short",
+        "lone surrogate",
+        "not UTF-8",
+        "too deep",
+        "not an object",
+        "all wrong",
+        "oversized",
+    ],
 )
 async def test_a_body_that_cannot_be_read_is_refused(
     merchant, nothing_stored, path, content, expected, cause
