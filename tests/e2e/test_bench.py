@@ -118,3 +118,13 @@ async def test_a_tiny_statement_is_timed_at_two_sizes():
     result = (await sparelane("bench", "statements", "--lines", "2500", "--json")).json
     assert [(run["lines"], run["matched"]) for run in result["runs"]] == [(250, 244), (2500, 2450)]
     assert (result["violations"], result["peak_memory_mb"] > 0) == (0, True)
+
+
+@pytest.mark.slow
+async def test_telemetry_is_timed_against_none():
+    ended = await sparelane("bench", "telemetry", "--bills", "20", "--pairs", "1", "--json")
+
+    assert ended.status == 0, ended.stderr
+    result = ended.json
+    assert (result["ratios"], result["violations"]) == ([result["ratio"]], 0)
+    assert result["spans_per_run"] > 0

@@ -1,62 +1,20 @@
 """Two month-ends and their measures, as finance and a metrics collector see them."""
 
-import asyncio
 import csv
-from contextlib import asynccontextmanager
 from datetime import datetime
 from types import SimpleNamespace
 
 import asyncpg
-import grpc
 import pytest
+from collector import total
 from command_line import sparelane
-from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as otlp
-from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc as otlp_grpc
 from world import pick, refusal, run_world
+
+from sparelane_cli.bench.collector import collecting
 
 FEBRUARY, MARCH = "/v1/periods/2027-02", "/v1/periods/2027-03"
 # 11:00 in Sydney on a Wednesday, and the midnight that ends February there.
 START, END = "2027-02-24T00:00:00Z", "2027-02-28T13:00:00Z"
-
-
-class Collector(otlp_grpc.MetricsServiceServicer):
-    """Keeps each process's latest points, by metric."""
-
-    def __init__(self):
-        self.latest, self.heard = {}, asyncio.Event()
-
-    async def Export(self, request, context):
-        for each in request.resource_metrics:
-            (instance,) = (a for a in each.resource.attributes if a.key == "service.instance.id")
-            self.latest[instance.value.string_value] = {
-                m.name: getattr(m, m.WhichOneof("data")).data_points
-                for scope in each.scope_metrics
-                for m in scope.metrics
-            }
-        self.heard.set()
-        return otlp.ExportMetricsServiceResponse()
-
-    def total(self, name, field="as_int", **wanted):
-        """Over all processes, as a dashboard would sum it."""
-        points = (p for own in self.latest.values() for p in own.get(f"sparelane.{name}", ()))
-        return sum(
-            getattr(point, field)
-            for point in points
-            if wanted.items() <= {a.key: a.value.string_value for a in point.attributes}.items()
-        )
-
-
-@asynccontextmanager
-async def collecting():
-    server, collector = grpc.aio.server(), Collector()
-    otlp_grpc.add_MetricsServiceServicer_to_server(collector, server)
-    collector.url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    collector.server = server
-    await server.start()
-    try:
-        yield collector
-    finally:
-        await server.stop(0)
 
 
 @pytest.fixture(scope="module")
@@ -206,13 +164,13 @@ async def test_the_measures_tell_the_same_story_in_the_api_and_to_a_collector(st
 
     def exported():
         return (
-            collector.total("webhooks", delivery="duplicate"),
-            collector.total("failed_calls", cause="provider"),
-            collector.total("mismatches", provider="sandbox"),
-            collector.total("manual_corrections"),
-            collector.total("uncertain.payments", state="UNKNOWN"),
-            collector.total("uncertain.age", state="UNKNOWN"),
-            collector.total("resolution.duration", field="sum"),
+            total(collector, "webhooks", delivery="duplicate"),
+            total(collector, "failed_calls", cause="provider"),
+            total(collector, "mismatches", provider="sandbox"),
+            total(collector, "manual_corrections"),
+            total(collector, "uncertain.payments", state="UNKNOWN"),
+            total(collector, "uncertain.age", state="UNKNOWN"),
+            total(collector, "resolution.duration", field="sum"),
         )
 
     wanted = webhooks - events, failed, 1, 1, 2, oldest, 120

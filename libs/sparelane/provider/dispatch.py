@@ -1,6 +1,7 @@
 """Makes the calls: commit SUBMITTED, call with no transaction open, store the answer."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Final, Generic, NamedTuple
@@ -18,6 +19,7 @@ from sparelane.provider.rate import RateLimit
 from sparelane.provider.settings import ProviderCallSettings
 from sparelane.provider.store import BREAKERS, CALLS, Call, lane_of
 from sparelane.rows import replace
+from sparelane.runtime import logs, metrics, telemetry
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.consumer import frozen
 from sparelane.runtime.database import Tx
@@ -179,19 +181,28 @@ class Dispatcher(Generic[P]):
     async def _make(self, claimed: _Claimed) -> None:
         call, action, payment = claimed
         try:
-            seen = await self._adapter.call(action, payment)
+            seen = await self._call(action, payment)
             self._rate.note_answer(throttled=seen.throttled)
             # The answer to a call is about the payment that was asked about, whatever it says.
             seen.payment_id = payment.id
             seen.source = "adapter" if action in ("prepare", "send") else "provider_query"
-            await self._keep(_Answer(call.id, Heard(seen, action, payment.doubt)))
+            await self._keep(_Answer(call.id, Heard(seen, action, payment.doubt)), payment)
         except Exception:
-            log.exception("the call about %s failed", payment.id)
+            log.exception("the call about %s failed", payment.id, extra=logs.about(payment))
         finally:
             del self._in_flight[call.id]
             self._has_room.set()
 
-    async def _keep(self, answer: _Answer) -> None:
+    async def _call(self, action: Action, payment: Payment) -> Observation:
+        started, name = time.perf_counter(), self._adapter.name
+        with telemetry.calling(f"provider {action}", payment, payment_id=payment.id) as span:
+            seen = await self._adapter.call(action, payment)
+            span.set_attributes({"sparelane.provider": name, "sparelane.state": seen.state})
+        labels = {"provider": name, "action": action, "state": seen.state}
+        metrics.PROVIDER_DURATION.record(time.perf_counter() - started, labels)
+        return seen
+
+    async def _keep(self, answer: _Answer, payment: Payment | None = None) -> None:
         """An answer is worth waiting for the database: without it the payment is UNKNOWN."""
         while True:
             try:
@@ -199,7 +210,9 @@ class Dispatcher(Generic[P]):
                 return
             except Exception as error:
                 if not is_transient(error) or self._service.stopping.is_set():
-                    log.exception("the answer about %s is lost", answer.heard.seen.payment_id)
+                    about = logs.about(payment or self._about)
+                    lost_id = answer.heard.seen.payment_id
+                    log.exception("the answer about %s is lost", lost_id, extra=about)
                     return
             await asyncio.sleep(0.5)
 

@@ -12,7 +12,7 @@ from sparelane.provider import breaker, corrections, marks
 from sparelane.provider.chain import link_of
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.evidence import Finding, is_accounted_for, next_call, weigh
-from sparelane.provider.payment import ABANDONED, Action, P
+from sparelane.provider.payment import ABANDONED, Action, P, unresolved
 from sparelane.provider.remittance import item_of
 from sparelane.provider.store import STRAYS, Stray, has_reference
 from sparelane.runtime.database import Tx
@@ -73,6 +73,7 @@ class _Hearing(Generic[P]):
         self._count(seen, before.provider, is_repeat=event in self._first_verdicts)
         if first_verdict := self._first_verdicts.get(event):
             desk.links.append(link_of(seen, "duplicate", before, before, now=self._tx.now))
+            self._trace(seen, "duplicate", before, before)
             return first_verdict
 
         holder = self._holders.get((before.provider, seen.reference))
@@ -82,6 +83,7 @@ class _Hearing(Generic[P]):
         for moved in found.moves:
             desk.move(moved)
         desk.put(payment := self._follow_cases(seen, found))
+        self._trace(seen, found.verdict, before, payment)
         if payment.provider_reference:
             self._holders[payment.provider, payment.provider_reference] = payment.id
         if seen.event_id:
@@ -102,6 +104,12 @@ class _Hearing(Generic[P]):
         }
         desk.links.append(link_of(seen, found.verdict, before, payment, now=self._tx.now, **known))
         return found.verdict
+
+    def _trace(self, seen: Observation, verdict: str, before: P, after: P) -> None:
+        if (reason := unresolved(after)) in ("UNKNOWN", "DOUBTED") and reason != unresolved(before):
+            self._tx.report(reason, after.id, after)
+        facts = {"payment_id": after.id, "state": seen.state, "verdict": verdict}
+        self._tx.trace.record(f"observe {seen.source}", after, (), **facts)
 
     def _count(self, seen: Observation, provider: str, *, is_repeat: bool) -> None:
         if seen.source == "provider_webhook":

@@ -21,11 +21,14 @@ from sparelane.provider.roll import CountUsers
 from sparelane.provider.store import BREAKERS, CALLS, EVIDENCE, lane_of
 from sparelane.runtime.batching import Batcher
 from sparelane.runtime.database import Tx
+from sparelane.runtime.gauges import Gauge, Reading, show_gauges
 from sparelane.runtime.service import Service
 from sparelane.runtime.tables import any_of, constant
 
 # For each profile, by lane.
 IN_FLIGHT_MAX: Final[Mapping[Action, int]] = {"prepare": 256, "send": 256, "look_up": 64}
+
+BREAKER: Final = Gauge("breaker.open", "1 while sends to the provider are held back.")
 
 
 def serve_payments(
@@ -55,6 +58,8 @@ def serve_payments(
         sa.func.max(BREAKERS.c.retry_at)
     ).scalar_subquery()
     service.history.append(EVIDENCE)
+    read_breakers = partial(_read_breakers, service.name, providers)
+    show_gauges(service, [BREAKER], partial(service.database.transact, read_breakers))
 
     batcher: Batcher[pb.ObserveRequest, pb.ObserveResponse] = Batcher(
         lambda requests: service.database.transact(partial(_observe, owner, requests))
@@ -64,6 +69,14 @@ def serve_payments(
     service.read(pb.ExportChainRequest, partial(proof.export_chain, owner.table))
     service.audits.append(partial(proof.check_chains, owner.table))
     service.consume("reconciler", {("look_up.due",): partial(_look_up, owner)})
+
+
+async def _read_breakers(service: str, providers: Providers, tx: Tx) -> Reading:
+    opened = {each.provider for each in await BREAKERS.select(tx) if each.retry_at}
+    return [
+        (BREAKER, int(name in opened), {"component": service, "provider": name})
+        for name in providers.by_name
+    ]
 
 
 async def _observe(

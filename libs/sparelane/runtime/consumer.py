@@ -13,6 +13,7 @@ from sparelane.core.v1.core_pb2 import Event, Events, LogEntry
 from sparelane.core.v1.runtime_pb2 import ReadEventsRequest
 from sparelane.refusal import Refusal
 from sparelane.rows import Row
+from sparelane.runtime import logs
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.faults import is_transient, log, wait
@@ -169,7 +170,12 @@ class Consumer:
                 await self._apply(batch[: len(batch) // 2])
                 await self._apply(batch[len(batch) // 2 :])
                 return
-            log.exception("event %d of %s is parked", batch[0].sequence, self.producer)
+            log.exception(
+                "event %d of %s is parked",
+                batch[0].sequence,
+                self.producer,
+                extra=logs.about(batch[0].event),
+            )
             await self._database.transact(partial(self._commit, batch, bad=True))
 
     async def _commit(self, batch: list[_Numbered], tx: Tx, *, bad: bool = False) -> None:
@@ -198,6 +204,7 @@ class Consumer:
         await CURSORS.update(tx, [moved])
 
     async def _handle(self, tx: Tx, events: list[Event]) -> None:
+        tx.trace.follow(events)
         for prefixes, handle in self._handlers:
             if matching := [event for event in events if event.type.startswith(prefixes)]:
                 await handle(tx, matching)

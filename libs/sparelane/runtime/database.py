@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from functools import partial
-from typing import Final, Protocol, TypeVar
+from typing import Final, TypeVar
 
 from asyncpg import PostgresError
 from google.protobuf.message import Message
@@ -14,9 +14,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import rising_micros
 from sparelane.messages import timestamp
-from sparelane.runtime import counts, log, metrics, telemetry
+from sparelane.runtime import counts, log, logs, metrics
 from sparelane.runtime.clock import Clock, SandboxClock
 from sparelane.runtime.faults import sql_state
+from sparelane.runtime.telemetry import About, Steps
 
 T = TypeVar("T")
 
@@ -40,24 +41,14 @@ _SESSION: Final = {
 }
 
 
-class About(Protocol):
-    """Whose story an event belongs to. A row or another event will do."""
-
-    @property
-    def merchant_id(self) -> str: ...
-    @property
-    def subject_id(self) -> str: ...
-    @property
-    def traceparent(self) -> str: ...
-
-
 class Tx:
     def __init__(self, db: AsyncConnection, now: datetime) -> None:
         self.db = db
         self.now = now
         self.woken: set[str] = set()
-        # For metrics, which must not count a try that is rolled back.
-        self.on_commit: list[Callable[[], None]] = []
+        self.trace = Steps()
+        # For telemetry, which must not tell of a try that is rolled back.
+        self.on_commit: list[Callable[[], None]] = [self.trace.end]
         self._counted = counts.Counted()
         self._events: list[Event] = []
         self._occurred_at = timestamp(now)
@@ -68,7 +59,7 @@ class Tx:
             occurred_at=self._occurred_at,
             merchant_id=about.merchant_id,
             subject_id=about.subject_id,
-            traceparent=telemetry.mark(about.traceparent, event_type, about.subject_id),
+            traceparent=self.trace.record(event_type, about),
             recorded_micros=rising_micros(),
         )
         event.data.type_url = f"type.googleapis.com/{data.DESCRIPTOR.full_name}"
@@ -95,7 +86,13 @@ class Tx:
             provider=provider or getattr(about, "provider", ""),
             cause=cause,
         )
+        self.report(kind, about_id, about)
         self.emit("case.raised", concern, about)
+
+    def report(self, trouble: str, about_id: str, about: About) -> None:
+        """Logs it, and has its subject traced from here on, whatever the sampling."""
+        traceparent = self.trace.insist(trouble, about)
+        self.on_commit.append(partial(logs.tell, trouble, about_id, about, traceparent))
 
     def clear_case(self, kind: str, about_id: str, about: About) -> None:
         self.emit("case.cleared", Concern(kind=kind, about_id=about_id), about)

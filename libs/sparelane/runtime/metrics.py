@@ -1,4 +1,4 @@
-"""The OpenTelemetry instruments. They do nothing until `telemetry.configure` finds an endpoint."""
+"""The OpenTelemetry instruments. They do nothing until they are exported or scraped."""
 
 from typing import Final, Literal
 
@@ -32,6 +32,17 @@ RESOLUTION: Final = METER.create_histogram(
         *(1, 10, 60, 180, 600, 1800),
         *(3600 * hours for hours in (1, 3, 6, 12, 24, 48, 96, 168, 336, 720)),
     ],
+)
+
+# The upper bounds of OpenTelemetry's conventions, thinned out, and on to a call's timeout.
+_CALL_SECONDS: Final = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+HTTP_DURATION, RPC_DURATION, PROVIDER_DURATION = (
+    METER.create_histogram(name, "s", of, explicit_bucket_boundaries_advisory=_CALL_SECONDS)
+    for name, of in (
+        ("http.server.request.duration", "HTTP requests to the gateway."),
+        ("rpc.server.call.duration", "gRPC calls that the service answered."),
+        ("sparelane.provider.call.duration", "Calls to a provider about a payment."),
+    )
 )
 
 

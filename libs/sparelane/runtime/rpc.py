@@ -15,7 +15,7 @@ from grpc_status import rpc_status
 
 from sparelane.core.v1.core_pb2 import READ, Role
 from sparelane.refusal import Refusal
-from sparelane.runtime import limits, telemetry
+from sparelane.runtime import incoming, limits
 from sparelane.runtime.auth import Authenticator, Caller, bearer_key
 from sparelane.runtime.client import MESSAGE_BYTES_MAX
 from sparelane.runtime.contracts import Rpc
@@ -89,15 +89,16 @@ class Server:
         headers: dict[str, Any] = dict(context.invocation_metadata() or ())
         key = _key_in(headers)
         room = self._room_for(key)
-        try:
-            with telemetry.serving(name, headers):
+        with incoming.answering(name, headers) as outcome:
+            try:
                 if size_bytes > limits.BODY_BYTES_MAX and room is self._room:
                     detail = f"A message may be {limits.BODY_BYTES_MAX} bytes at most."
                     raise Refusal("INVALID_ARGUMENT", "BODY_TOO_LARGE", detail)
                 with room.hold(key, limits.weigh(size_bytes)):
                     yield await self._authenticator.admit(key, roles, scope)
-        except Exception as error:
-            await _abort(context, refusal_for(error))
+            except Exception as error:
+                outcome.status = (refusal := refusal_for(error)).status
+                await _abort(context, refusal)
 
     def _unary(self, rpc: Rpc, handler: Unary) -> Any:
         async def serve(content: bytes, context: Context) -> bytes:

@@ -10,7 +10,7 @@ from typing import Final
 
 import uvloop
 
-from sparelane.runtime import broker, telemetry
+from sparelane.runtime import broker, exports
 from sparelane.runtime.faults import keep_running, log, together
 from sparelane.runtime.rpc import Server
 from sparelane.runtime.service import Service
@@ -22,7 +22,6 @@ _GRACE_SECONDS: Final = 2
 
 def serve(name: str) -> None:
     settings = Settings()
-    telemetry.configure(name)
 
     async def main() -> None:
         service = Service(name, settings)
@@ -35,8 +34,8 @@ def serve(name: str) -> None:
         gc.enable()
         await run(service)
 
-    uvloop.run(main())
-    telemetry.send_last_metrics()
+    with exports.exporting(name):
+        uvloop.run(main())
 
 
 async def run(service: Service) -> None:

@@ -59,6 +59,7 @@ class Table(Generic[R]):
         # Columns that a timer watches. Writing one wakes that timer.
         self.timers: set[str] = set()
         self._rows = list[row]  # type: ignore[valid-type]
+        self._has_trace = "traceparent" in self.c and hasattr(row, "subject_id")
 
         dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
         arrays = (f"${n}::{c.type.compile(dialect)}[]" for n, c in enumerate(self.c, 1))
@@ -106,6 +107,8 @@ class Table(Generic[R]):
 
     async def save(self, tx: Tx, rows: dict[str, R], *, loaded: dict[str, R]) -> None:
         """Writes what differs between `rows` and the same table as it was `loaded`."""
+        if self._has_trace:
+            rows = {key: tx.trace.carry(row) for key, row in rows.items()}
         await self.delete(tx, loaded.keys() - rows.keys())
         await self.update(tx, [row for key, row in rows.items() if loaded.get(key, row) != row])
         await self.insert(tx, [row for key, row in rows.items() if key not in loaded])
@@ -118,6 +121,8 @@ class Table(Generic[R]):
     async def _write(self, tx: Tx, statement: str, rows: Collection[R]) -> None:
         if not rows:
             return
+        if self._has_trace:
+            rows = list(map(tx.trace.carry, rows))
         arrays = []
         for column in self.c:
             values = list(map(attrgetter(column.name), rows))

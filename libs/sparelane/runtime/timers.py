@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.rows import replace
+from sparelane.runtime import logs
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.session import Session
@@ -66,7 +67,8 @@ class Due(Generic[R]):
                 raise
             self._limit = max(len(self._drawn) // 2, 1)
             if len(self._drawn) == 1:
-                log.exception("%s: a row is set aside", self.name)
+                about = logs.about(_about(self._drawn[0], self.name))
+                log.exception("%s: a row is set aside", self.name, extra=about)
                 await database.transact(self._set_aside)
         else:
             self._limit = min(self._limit * 2, BATCH_SIZE_MAX)
@@ -78,8 +80,12 @@ class Due(Generic[R]):
             await self.table.update(tx, [replace(row, **{self.column.name: tx.now + SET_ASIDE})])
             name = "/".join(map(str, (self.name, *key.values())))
             detail = "This timer keeps failing, and is tried hourly. The service's log says why."
-            about = Event(subject_id=getattr(row, "subject_id", name))
-            tx.raise_case("TIMER_FAILING", name, about, detail, 0)
+            tx.raise_case("TIMER_FAILING", name, _about(row, name), detail, 0)
+
+
+def _about(row: object, name: str) -> Event:
+    subject_id = getattr(row, "subject_id", name)
+    return Event(subject_id=subject_id, traceparent=getattr(row, "traceparent", ""))
 
 
 def sleep_seconds(database: Database, *, now: datetime, next_at: datetime | None) -> float:

@@ -32,6 +32,17 @@ class Command(NamedTuple, Generic[M]):
     traceparent: str
     caller: Caller
 
+    def new_trace(self, name: str) -> str:
+        """For what the item creates. Alone, it carries on its call's trace."""
+        return self.traceparent
+
+
+class _BatchItem(Command[M]):
+    __slots__ = ()
+
+    def new_trace(self, name: str) -> str:
+        return telemetry.branch(name, self.traceparent)
+
 
 class _Call(NamedTuple):
     key: str
@@ -108,7 +119,8 @@ class Writer:
             # The answer may hold a secret, which only the key that asked may see again.
             digest += caller.key_id.encode()
         traceparent = telemetry.current_traceparent()
-        commands = [Command(item, traceparent, caller) for item in items]
+        kind = _BatchItem if batch_field(type(request)) else Command
+        commands: list[Command[Any]] = [kind(item, traceparent, caller) for item in items]
         drafts = await _in_slices(self._draft, commands) if self._draft else commands
         call = _Call(key, digest, commands, drafts)
         if getattr(request, "dry_run", False):

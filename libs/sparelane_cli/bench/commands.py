@@ -43,6 +43,18 @@ def lifecycle(bills: Size = 20_000, as_json: AsJson = False) -> None:
 
 
 @bench.command()
+def telemetry(
+    bills: Size = 5_000,
+    pairs: Annotated[int, typer.Option(min=1, help="Of runs, one with and one without.")] = 6,
+    as_json: AsJson = False,
+) -> None:
+    """Time the lifecycle with telemetry at its default sampling, against none."""
+    from sparelane_cli.bench.telemetry import bench_telemetry, describe
+
+    _report(bench_telemetry(bills, pairs), describe, as_json)
+
+
+@bench.command()
 def webhooks(rows: Size = 20_000, as_json: AsJson = False) -> None:
     """Time the webhook sender alone, on one endpoint's backlog."""
     from sparelane_cli.bench.result import describe_webhooks

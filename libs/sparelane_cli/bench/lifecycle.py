@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 from sparelane_cli.bench.baseline import require_dbos, run_baseline
 from sparelane_cli.bench.receiver import Receiver, receiving
 from sparelane_cli.bench.result import Result
-from sparelane_cli.bench.usage import measuring
+from sparelane_cli.bench.usage import Usage, measuring
 from sparelane_cli.errors import Failure
 from sparelane_cli.progress import count, say
 from sparelane_cli.rehearsal import Payer, Rehearsal, rehearse
@@ -49,13 +49,36 @@ def _case(number: int) -> Case:
     return Case(payer, bill)
 
 
+class Timed(NamedTuple):
+    seconds: float
+    processes: dict[str, Usage]
+    webhooks: int
+    violations: int
+
+
 async def bench_lifecycle(bills: int) -> Result:
     require_dbos()
-    cases = [_case(number) for number in range(1, bills + 1)]
-    async with receiving() as receiver, rehearse(START) as rehearsal:
-        stack = rehearsal.stack
+    async with rehearse(START) as rehearsal:
         say("Timing the DBOS baseline while the stack is idle")
-        baseline = await run_baseline(stack, bills)
+        baseline = await run_baseline(rehearsal.stack, bills)
+        timed = await time_bills(rehearsal, bills)
+    return Result(
+        per_second=round(bills / timed.seconds, 1),
+        baseline_per_second=baseline.bills_per_second,
+        ratio=round(bills / timed.seconds / baseline.bills_per_second, 2),
+        violations=timed.violations,
+        bills=bills,
+        webhooks=timed.webhooks,
+        seconds=round(timed.seconds, 2),
+        baseline_bills=baseline.bills,
+        processes=timed.processes,
+    )
+
+
+async def time_bills(rehearsal: Rehearsal, bills: int) -> Timed:
+    """On a new stack whose clock stands at START."""
+    cases, stack = [_case(number) for number in range(1, bills + 1)], rehearsal.stack
+    async with receiving() as receiver:
         say(f"Adding {count(bills, 'customer')} and their mandates")
         shares = await _add_merchants(rehearsal, cases)
         for merchant, _ in shares:
@@ -76,17 +99,7 @@ async def bench_lifecycle(bills: int) -> Result:
         say("Checking the result against the provider's books")
         await verify(rehearsal, receiver, cases)
         violations = await rehearsal.count_violations()
-    return Result(
-        per_second=round(bills / seconds, 1),
-        baseline_per_second=baseline.bills_per_second,
-        ratio=round(bills / seconds / baseline.bills_per_second, 2),
-        violations=violations,
-        bills=bills,
-        webhooks=len(receiver.received),
-        seconds=round(seconds, 2),
-        baseline_bills=baseline.bills,
-        processes=processes,
-    )
+    return Timed(seconds, processes, len(receiver.received), violations)
 
 
 async def _add_merchants(rehearsal: Rehearsal, cases: Sequence[Case]) -> list[Share]:

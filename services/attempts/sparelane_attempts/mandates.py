@@ -78,7 +78,7 @@ async def create_mandates(
         tokens.claims(tx, _tokens(requests)) as claims,
     ):
         return [
-            each if isinstance(each, Refusal) else create(each.request, each.traceparent)
+            each if isinstance(each, Refusal) else create(each.request, each.new_trace("mandate"))
             for each in commands
         ]
 

@@ -42,7 +42,7 @@ async def prepare(
     except Refusal:
         covers = {}
     return [
-        Submission(command.request, command.traceparent, own, covers)
+        Submission(command.request, command.new_trace("bill"), own, covers)
         for command, own in zip(commands, terms, strict=True)
     ]
 

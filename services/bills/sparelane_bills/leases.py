@@ -3,6 +3,8 @@
 import asyncio
 from typing import Final
 
+import sqlalchemy as sa
+
 from sparelane.attempts.v1.attempts_pb2 import Answer
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
@@ -11,6 +13,8 @@ from sparelane.payouts.v1.payouts_pb2 import Ending
 from sparelane.runtime import log
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.gauges import Gauge, Reading
+from sparelane.runtime.tables import constant
 from sparelane_bills import decide
 from sparelane_bills.bill import Bill
 from sparelane_bills.changes import changing
@@ -19,6 +23,9 @@ from sparelane_bills.store import BILLS
 # About a second's work for `attempts`.
 BACKLOG_EVENTS_MAX: Final = 4000
 _BACKLOG_POLL_SECONDS: Final = 0.1
+
+OUT: Final = Gauge("leases.out", "Bills whose lease has yet to be answered.")
+AGE: Final = Gauge("leases.age", "How long ago the oldest of those leases fell due.", "s")
 
 
 class Pace:
@@ -37,6 +44,12 @@ class Pace:
             (self._applied,) = (c.sequence for c in status.cursors if c.producer == "bills")
             if head - self._applied > BACKLOG_EVENTS_MAX:
                 await asyncio.sleep(_BACKLOG_POLL_SECONDS)
+
+
+async def read_gauges(tx: Tx) -> Reading:
+    query = sa.select(sa.func.count(), sa.func.min(BILLS.c.collect_at))
+    out, oldest_at = (await tx.db.execute(query.where(BILLS.c.lease != constant("")))).one()
+    return [(OUT, out, {}), (AGE, (tx.now - (oldest_at or tx.now)).total_seconds(), {})]
 
 
 async def issue_leases(tx: Tx, due: list[Bill]) -> None:

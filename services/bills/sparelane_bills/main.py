@@ -3,6 +3,7 @@ from typing import Any
 
 from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.bills.v1 import customers_pb2
+from sparelane.runtime.gauges import show_gauges
 from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
@@ -33,6 +34,8 @@ def build(service: Service) -> None:
     service.timer(BILLS, "check_at", cover.apply_covers, prepare=recheck)
     pace = leases.Pace(service.database, service.client)
     service.timer(BILLS, "lease_at", leases.issue_leases, pace=pace.wait)
+    read_leases = partial(service.database.transact, leases.read_gauges)
+    show_gauges(service, [leases.OUT, leases.AGE], read_leases)
     service.on_start.append(partial(service.database.transact, outlook.start))
     backlogs = partial(outlook.ask_for_backlogs, service.client)
     service.timer(outlook.OUTLOOK, "check_at", outlook.look_ahead, prepare=backlogs)

@@ -18,9 +18,9 @@ from sparelane.refusal import Refusal
 from sparelane.runtime import contracts
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.http import serve_http
+from sparelane.runtime.incoming import observed
 from sparelane.runtime.rpc import Unary
 from sparelane.runtime.service import Service
-from sparelane.runtime.sweeps import survey
 from sparelane_gateway import (
     audit_log,
     keys,
@@ -35,6 +35,7 @@ from sparelane_gateway import (
 from sparelane_gateway.bodies import Admission
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.csv_route import with_csv
+from sparelane_gateway.status import serve_status
 from sparelane_gateway.upload_route import UploadRoute
 from sparelane_gateway.web.routes import add_pages
 from sparelane_gateway.web.site import Site
@@ -53,12 +54,12 @@ def build(service: Service) -> None:
     service.write(pb.UpdateTermsRequest, settings.update_settings)
     service.write(pb.SetBankingDayRequest, settings.set_banking_days)
     service.read(pb.ListBankingDaysRequest, settings.list_banking_days)
-    service.answer(pb.GetStatusRequest, lambda _: survey(service.client))
+    serve_status(service)
     if service.settings.sandbox:
         keeper = ClockKeeper(service)
         service.answer(pb.AdvanceClockRequest, keeper.advance)
         service.answer(pb.GetClockRequest, keeper.read)
-    serve_http(service, _app(service, site))
+    serve_http(service, observed(_app(service, site)))
 
 
 def _serve_people(service: Service) -> None:

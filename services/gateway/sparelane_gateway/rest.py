@@ -13,7 +13,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sparelane.refusal import Refusal
-from sparelane.runtime import telemetry
 from sparelane.runtime.auth import bearer_key
 from sparelane.runtime.client import TIMEOUT_SECONDS
 from sparelane.runtime.contracts import RPCS, Rpc, batch_field
@@ -54,15 +53,14 @@ class Route:
         )
 
     async def serve(self, request: Request) -> Response:
-        with telemetry.serving(f"{self.method} {self.path}", request.headers):
-            key = bearer_key(request.headers.get("authorization", ""))
-            try:
-                await self._admit(key, self.rpc.roles, self.rpc.scope)
-            except Refusal as refusal:
-                if refusal.status == "RESOURCE_EXHAUSTED":
-                    await discard_body(request)
-                raise
-            return await self.respond(request, key)
+        key = bearer_key(request.headers.get("authorization", ""))
+        try:
+            await self._admit(key, self.rpc.roles, self.rpc.scope)
+        except Refusal as refusal:
+            if refusal.status == "RESOURCE_EXHAUSTED":
+                await discard_body(request)
+            raise
+        return await self.respond(request, key)
 
     async def _call(self, request: Message, key: str) -> Message:
         return await self._service.client.call(

@@ -51,6 +51,7 @@ class Journal:
                 bill_id=after.bill_id,
                 external_id=after.external_id,
                 currency=after.currency,
+                sampled_trace=self._tx.trace.sampled(after),
                 **share._asdict(),
             )
             for share in shares_between(before, after)

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Final
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.ids import related_id
@@ -21,6 +23,9 @@ from sparelane_ledger.reservation import MOVES, Reservation, payout_position, wi
 from sparelane_ledger.store import RESERVATIONS, Allocation
 
 Claim = pb.ReserveRequest.Claim
+
+# What OpenTelemetry keeps on one span.
+_LINKS_MAX: Final = 128
 
 
 class _Till:
@@ -151,14 +156,26 @@ async def _reserve_payouts(
                 funded.append(replace(blank, amount_cents=cents))
                 till.move(funded[-1], "payment.reserved")
         carried = await store.allocate(tx, funded)
+        traces = {claim.id: claim.traceparent for claim in claims}
         for each in funded:
-            net_cents, posted_cents = carried.get(each.id, (0, 0))
+            net_cents, posted_cents, traced = carried.get(each.id, store.Carried())
             if net_cents != each.amount_cents:
                 raise AssertionError("a merchant's allocations do not sum to its available balance")
             till.reservations[each.id] = replace(
                 till.reservations[each.id], posted_cents=posted_cents
             )
+            _link(tx, each, traces[each.id], dict(traced))
     return _answers(till)
+
+
+def _link(tx: Tx, payout: Reservation, traceparent: str, bills: dict[str, str]) -> None:
+    """Joins the payout's trace to those of its sampled bills, both ways."""
+    about = partial(Event, merchant_id=payout.merchant_id)
+    own = about(subject_id=payout.id, traceparent=traceparent)
+    allocated = tx.trace.record("allocate", own, list(bills.values())[:_LINKS_MAX])
+    for bill_id, its_trace in bills.items():
+        bill = about(subject_id=bill_id, traceparent=its_trace)
+        tx.trace.record("allocated to payout", bill, [allocated], payout_id=payout.id)
 
 
 def _answers(till: _Till) -> dict[str, pb.Reservation]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection as Many
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
@@ -31,11 +31,16 @@ class Allocation(Row):
     # Part of the fee.
     gst_cents: int = 0
     currency: str
+    # The bill's `traceparent` if that is sampled, so that its payout can be linked to it.
+    sampled_trace: str = ""
 
     @property
     def net_cents(self) -> int:
         return self.gross_cents - self.fee_cents
 
+
+# For one payout. More would only overflow the queue of spans.
+_LINKED_BILLS_MAX: Final = 10_000
 
 COLLECTIONS: Final = Table("collections", Collection)
 RESERVATIONS: Final = Table("reservations", Reservation)
@@ -79,27 +84,38 @@ async def unpaid_fees(tx: Tx, collections: Iterable[Collection]) -> dict[str, in
     return {row.collection_id: row.cents for row in rows}
 
 
-async def allocate(tx: Tx, reservations: Many[Reservation]) -> dict[str, tuple[int, int]]:
-    """Gives each payout all its merchant's unpaid allocations.
+class Carried(NamedTuple):
+    net_cents: int = 0
+    # How much of that people have posted.
+    posted_cents: int = 0
+    # The ids and trace contexts of its sampled bills.
+    traced: Many[tuple[str, str]] = ()
 
-    Says what they come to, and how much of that people have posted.
-    """
+
+async def allocate(tx: Tx, reservations: Many[Reservation]) -> dict[str, Carried]:
+    """Gives each payout all its merchant's unpaid allocations."""
     rows = await tx.db.exec_driver_sql(
         """
         WITH taken AS (
             UPDATE allocations SET payout_id = payout.id
             FROM unnest($1::text[], $2::text[]) payout(id, merchant_id)
             WHERE allocations.merchant_id = payout.merchant_id AND payout_id = ''
-            RETURNING payout_id, kind, gross_cents - fee_cents AS net_cents
+            RETURNING payout_id, kind, gross_cents - fee_cents AS net_cents, bill_id, sampled_trace
         )
         SELECT payout_id, sum(net_cents)::bigint AS net_cents,
             sum(net_cents * (kind IN ('adjustment', 'top_up') AND net_cents > 0)::int)::bigint
-                AS posted_cents
+                AS posted_cents,
+            (array_agg(ARRAY[bill_id, sampled_trace]) FILTER (WHERE sampled_trace != ''))[:$3]
+                AS traced
         FROM taken GROUP BY payout_id
         """,
-        ([each.id for each in reservations], [each.merchant_id for each in reservations]),
+        (
+            [each.id for each in reservations],
+            [each.merchant_id for each in reservations],
+            _LINKED_BILLS_MAX,
+        ),
     )
-    return {row.payout_id: (row.net_cents, row.posted_cents) for row in rows}
+    return {r.payout_id: Carried(r.net_cents, r.posted_cents, r.traced or ()) for r in rows}
 
 
 async def allocate_again(tx: Tx, payout_ids: Many[str]) -> None:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from sparelane.bills.v1.bills_pb2 import GetAddresseesRequest, GetAddresseesResponse
 from sparelane.gateway.v1.gateway_pb2 import MerchantSettings
 from sparelane.rows import replace
+from sparelane.runtime import logs
 from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import log, wait
@@ -139,7 +140,7 @@ class Sender:
             try:
                 made = self._compose(each.id, of_bill, addressee, merchants[each.merchant_id], now)
             except Exception:
-                log.exception("notice %s cannot be written", each.id)
+                log.exception("notice %s cannot be written", each.id, extra=logs.about(each))
                 made = Result("RETRYING", "INTERNAL_ERROR")
             if isinstance(made, Mail):
                 mails.append(made)

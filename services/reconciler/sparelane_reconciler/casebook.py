@@ -16,13 +16,15 @@ from sparelane.reconciler.v1 import cases_pb2 as pb
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import any_of, any_pair
+from sparelane.runtime.telemetry import trace_id
 from sparelane_reconciler import case as rules
 from sparelane_reconciler.case import Case, Incident
 from sparelane_reconciler.store import CASES, INCIDENTS, NOTES, Note
 
 
 def case_message(case: Case, look_up_at: datetime | None, *, now: datetime) -> pb.Case:
-    return to_message(pb.Case, case, next_check_at=rules.next_check_at(case, look_up_at, now=now))
+    check_at = rules.next_check_at(case, look_up_at, now=now)
+    return to_message(pb.Case, case, next_check_at=check_at, trace_id=trace_id(case.traceparent))
 
 
 class Casebook:

@@ -1,13 +1,10 @@
 """How well reconciliation is going, for the API and as gauges."""
 
-import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
 from typing import Final
-
-from opentelemetry.metrics import CallbackOptions, Observation
 
 from sparelane.calendar import DAY
 from sparelane.core.v1.core_pb2 import Concern
@@ -17,10 +14,10 @@ from sparelane.provider.marks import CONFLICT, LATE
 from sparelane.reconciler.v1 import measures_pb2 as pb
 from sparelane.runtime import counts
 from sparelane.runtime.database import Tx
-from sparelane.runtime.metrics import METER
+from sparelane.runtime.gauges import Gauge, Reading, show_gauges
 from sparelane.runtime.service import Service
 from sparelane.runtime.validation import invalid
-from sparelane_reconciler.kinds import HOUR
+from sparelane_reconciler.kinds import HOUR, KINDS, kind_of
 from sparelane_reconciler.spells import STATES
 
 USUAL_RANGE: Final = 30 * DAY
@@ -41,6 +38,18 @@ SELECT provider, coalesce(cause, 'all') AS cause, count(*) AS resolved,
     ) AS p95_seconds
 FROM spells WHERE ended_at >= $1 AND ended_at < $2 GROUP BY provider, ROLLUP (cause) ORDER BY 1, 2
 """
+_CASES: Final = """
+SELECT kind, count(*), count(escalated_at), sum(abs(amount_cents))
+FROM cases WHERE state = 'OPEN' GROUP BY kind
+"""
+
+UNCERTAIN: Final = Gauge("uncertain.payments", "Payments that are uncertain.")
+UNCERTAIN_AGE: Final = Gauge("uncertain.age", "For how long the oldest of them has been.", "s")
+_OF_CASES: Final = (
+    Gauge("cases.open", "Cases that are open."),
+    Gauge("cases.escalated", "Those that are past their maximum age."),
+    Gauge("cases.cents", "The money that open cases are about."),
+)
 
 _ByProvider = defaultdict[str, pb.Measures.Provider]
 
@@ -55,15 +64,8 @@ def count_case(tx: Tx, concern: Concern) -> None:
 
 def serve_measures(service: Service, providers: list[str]) -> None:
     service.answer(pb.GetMeasuresRequest, partial(_get_measures, service))
-    gauges = _Gauges(service, providers)
-    service.leads["gauges"] = gauges.show
-    for name, unit, field, description in (
-        ("payments", "", "payments", "Payments that are uncertain."),
-        ("age", "s", "oldest_age_seconds", "For how long the oldest of them has been."),
-    ):
-        METER.create_observable_gauge(
-            f"sparelane.uncertain.{name}", [partial(gauges.observe, field)], unit, description
-        )
+    read = partial(service.database.transact, partial(_read_gauges, providers))
+    show_gauges(service, [UNCERTAIN, UNCERTAIN_AGE, *_OF_CASES], read)
 
 
 def _range(request: pb.GetMeasuresRequest, *, now: datetime) -> tuple[datetime, datetime]:
@@ -121,30 +123,20 @@ def _from_counts(provider: str, totals: Mapping[str, Counter[str]]) -> pb.Measur
     )
 
 
-class _Gauges:
-    """Only the leading replica shows them, so that a sum over replicas counts each payment once."""
-
-    def __init__(self, service: Service, providers: list[str]) -> None:
-        self._database = service.database
-        self._providers = providers
-        self._loop: asyncio.AbstractEventLoop | None = None
-
-    async def show(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        try:
-            await self._loop.create_future()
-        finally:
-            self._loop = None
-
-    def observe(self, field: str, options: CallbackOptions) -> Iterator[Observation]:
-        """Runs in the exporter's thread, so the query is made only when there is an export."""
-        if not (loop := self._loop):
-            return
-        reading = asyncio.run_coroutine_threadsafe(self._database.transact(_read_ages), loop)
-        found = reading.result(options.timeout_millis / 1000)
-        for provider in {*self._providers, *found}:
-            ages = {(a.state, a.cause): getattr(a, field) for a in found[provider].uncertain}
-            # Zeros too, or a chart would keep the last value of an outage that is over.
-            for state, cause in ("UNKNOWN", "own"), *((state, "provider") for state in STATES):
-                about = {"provider": provider, "state": state, "cause": cause}
-                yield Observation(ages.get((state, cause), 0), about)
+async def _read_gauges(providers: list[str], tx: Tx) -> Reading:
+    found, reading = await _read_ages(tx), Reading()
+    for provider in {*providers, *found}:
+        spells = {(each.state, each.cause): each for each in found[provider].uncertain}
+        for state, cause in ("UNKNOWN", "own"), *((state, "provider") for state in STATES):
+            own, labels = (
+                spells.get((state, cause)),
+                {"provider": provider, "state": state, "cause": cause},
+            )
+            reading.append((UNCERTAIN, own.payments if own else 0, labels))
+            reading.append((UNCERTAIN_AGE, own.oldest_age_seconds if own else 0, labels))
+    cases = {row.kind: row[1:] for row in await tx.db.exec_driver_sql(_CASES)}
+    for kind in KINDS.keys() | cases.keys():
+        labels = {"kind": kind, "owner": kind_of(kind).owner}
+        figures = zip(_OF_CASES, cases.get(kind, (0, 0, 0)), strict=True)
+        reading += ((gauge, int(value), labels) for gauge, value in figures)
+    return reading

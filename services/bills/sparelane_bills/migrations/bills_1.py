@@ -81,6 +81,7 @@ def upgrade() -> None:
     CREATE INDEX ON bills (merchant_id, due_date, id);
     CREATE INDEX ON bills (merchant_id, id);
     CREATE INDEX ON bills (customer_id);
+    CREATE INDEX ON bills (collect_at) WHERE lease != '';
     CREATE INDEX ON bills (lease_at) WHERE lease_at IS NOT NULL;
     CREATE INDEX ON bills (merchant_id, lease_at) WHERE lease_at IS NOT NULL;
     CREATE INDEX ON bills (check_at) WHERE check_at IS NOT NULL;

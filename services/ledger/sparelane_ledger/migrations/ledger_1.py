@@ -139,7 +139,8 @@ def upgrade() -> None:
         gross_cents bigint NOT NULL,
         fee_cents bigint NOT NULL,
         gst_cents bigint NOT NULL,
-        currency text NOT NULL
+        currency text NOT NULL,
+        sampled_trace text NOT NULL DEFAULT ''
     );
     CREATE INDEX ON allocations (merchant_id) WHERE payout_id = '';
     CREATE INDEX ON allocations (payout_id, id);

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from cryptography.fernet import InvalidToken
 from standardwebhooks import Webhook
 
+from sparelane.runtime import logs
 from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import log, wait
 from sparelane.runtime.service import Service
@@ -140,7 +141,7 @@ class Sender:
                 answer = await self._courier.post(url, event.id, body_of(event), signers)
                 answered = _Answered(answer, url)
         except Exception:
-            log.exception("sending %s failed", event.id)
+            log.exception("sending %s failed", event.id, extra=logs.about(event))
             answered = _Answered(Answer("INTERRUPTED"))
         # The same row is claimed again only if this claim was taken for abandoned.
         self._in_flight.pop(key, None)
