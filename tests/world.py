@@ -64,6 +64,10 @@ class Caller:
     async def post(self, path, **body):
         return _accepted(await self.send("POST", path, json=body))
 
+    async def batch(self, kind, rows):
+        answer = await self.post(f"/v1/{kind}/batch", **{kind: rows})
+        return pick(answer["results"], kind.removesuffix("s"))
+
     async def list(self, path, **query):
         page = await self.get(path, limit=1000, **query)
         rows = page["data"]
@@ -111,10 +115,6 @@ class Merchant(Caller):
         await self.batch("customers", [{"reference": c, "name": "Test payer"} for c in customers])
         await self.batch("mandates", mandates)
         return await self.batch("bills", [self.terms(c, **terms) for c in customers])
-
-    async def batch(self, kind, rows):
-        answer = await self.post(f"/v1/{kind}/batch", **{kind: rows})
-        return pick(answer["results"], kind.removesuffix("s"))
 
     async def amend(self, bill, **changes):
         same = ("external_id", "customer_reference", "amount_cents", "due_date")

@@ -21,7 +21,7 @@ from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import Kind, P
 from sparelane.provider.settings import ProviderCallSettings
 from sparelane.provider.store import CORRECTIONS, Correction, CorrectionState
-from sparelane.reconciler.v1.cases_pb2 import GetProposalRequest, Note
+from sparelane.reconciler.v1.cases_pb2 import GetProposedOutcomeRequest, Note
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.auth import Caller
@@ -73,7 +73,9 @@ async def _read_proposals(
 ) -> list[_Asked | Refusal]:
     async def read(command: Command[pb.ApplyProposalRequest]) -> _Asked | Refusal:
         try:
-            note = await client.call(GetProposalRequest(id=command.request.proposal_id), Note)
+            note = await client.call(
+                GetProposedOutcomeRequest(id=command.request.proposal_id), Note
+            )
         except Refusal as refusal:
             # A fault must not be stored as the answer to an idempotency key.
             if refusal.status not in ("NOT_FOUND", "FAILED_PRECONDITION"):
@@ -128,7 +130,7 @@ class _Corrector(Generic[P]):
             proposal_id=asked.proposal_id,
             operator=asked.caller.person,
             hands=asked.caller.hands,
-            needs_approval=payment.amount_cents > self._approval_above_cents,
+            approval_above_cents=self._approval_above_cents,
             created_at=now,
             changed_at=now,
         )

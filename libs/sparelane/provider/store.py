@@ -51,11 +51,15 @@ class Correction(Row):
     proposal_id: str
     operator: str
     hands: tuple[str, ...]
-    needs_approval: bool
+    approval_above_cents: int
     created_at: datetime
     changed_at: datetime
     state: CorrectionState = "WAITING"
     decided_by: str = ""
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.amount_cents > self.approval_above_cents
 
 
 class Stray(Row):

@@ -10,7 +10,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from sparelane.core.v1 import runtime_pb2 as pb
-from sparelane.core.v1.core_pb2 import OPERATOR, SERVICE
+from sparelane.core.v1.core_pb2 import INVESTIGATOR, OPERATOR, SERVICE
 from sparelane.ids import new_id
 from sparelane.messages import instant, to_message
 from sparelane.refusal import Refusal
@@ -67,7 +67,7 @@ def entries(
             merchant_id=merchant_id,
             person=caller.person,
             key_id=caller.key_id,
-            operator=caller.role == OPERATOR,
+            operator=caller.role in (OPERATOR, INVESTIGATOR),
             call=call,
             code=code,
             count=len(group),

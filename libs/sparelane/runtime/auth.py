@@ -9,9 +9,21 @@ from typing import Any, Final, NamedTuple
 from cachetools import TTLCache
 from google.protobuf.message import Message
 
+from sparelane.attempts.v1.agents_pb2 import Agent, AuthenticateAgentRequest
 from sparelane.core.v1 import core_pb2
-from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR, READ, SERVICE, Event, Role, Scope
-from sparelane.gateway.v1.keys_pb2 import AuthenticateRequest, AuthenticateResponse
+from sparelane.core.v1.core_pb2 import (
+    AGENT,
+    INVESTIGATOR,
+    MERCHANT,
+    OPERATOR,
+    PROPOSE,
+    READ,
+    SERVICE,
+    Event,
+    Role,
+    Scope,
+)
+from sparelane.gateway.v1.keys_pb2 import AuthenticateRequest, AuthenticateResponse, Key
 from sparelane.messages import optional_instant
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
@@ -21,8 +33,10 @@ from sparelane.runtime.session import Session
 from sparelane.runtime.settings import Settings
 
 KEY_PREFIX: Final = "spl_"
+AGENT_KEY_PREFIX: Final = "spa_"
 KEY_ENDED: Final = ("key.rotated", "key.revoked")
 ALL_SCOPES: Final = frozenset(Scope.values()[1:])
+_TIED: Final = {MERCHANT: ("merchant_id",), AGENT: ("merchant_id", "customer_id", "agent_id")}
 _FORGET: Final = "keys"
 # Bounds the life of a revoked key on a replica that the news does not reach.
 _REMEMBER_SECONDS: Final = 60
@@ -37,18 +51,21 @@ class Caller(NamedTuple):
     hands: tuple[str, ...] = ()
     key_id: str = ""
     scopes: frozenset[int] = frozenset()
+    # Of a payer's agent, and of that payer.
+    agent_id: str = ""
+    customer_id: str = ""
 
     def is_other_than(self, hands: Iterable[str]) -> bool:
         """Whether this caller is a second person to the one whose `hands` were stored."""
         return set(self.hands).isdisjoint(hands)
 
     def confine(self, request: Any) -> Refusal | None:
-        """Ties a merchant's request to that merchant, so that no handler has to remember to."""
-        if self.role != MERCHANT:
-            return None
-        if request.merchant_id not in ("", self.merchant_id):
-            return not_found("merchant", request.merchant_id[:200])
-        request.merchant_id = self.merchant_id
+        """Ties a request to its merchant or agent, so that no handler has to remember to."""
+        for name in _TIED.get(self.role, ()):
+            if name == "merchant_id" or name in request.DESCRIPTOR.fields_by_name:
+                if (asked := getattr(request, name)) not in ("", own := getattr(self, name)):
+                    return not_found(name.removesuffix("_id"), asked[:200])
+                setattr(request, name, own)
         return None
 
     def redact(self, answer: Message) -> None:
@@ -138,6 +155,9 @@ class Authenticator:
         known = self._own.get(digest) or self._issued.get(digest)
         if known is None and key.startswith(KEY_PREFIX):
             known = await self._ask(digest)
+        # A revoked agent ends at once. Its writes are checked again under its row's lock.
+        elif key.startswith(AGENT_KEY_PREFIX) and (known is None or scope != PROPOSE):
+            known = await self._ask_of_agent(digest)
         if known is None:
             detail = "Send a valid key as `Authorization: Bearer KEY`."
             raise Refusal("UNAUTHENTICATED", "UNAUTHENTICATED", detail)
@@ -163,7 +183,11 @@ class Authenticator:
         if not (key := answer.key).id:
             return None
         caller = Caller(
-            role=MERCHANT if key.merchant_id else OPERATOR,
+            role=MERCHANT
+            if key.merchant_id
+            else INVESTIGATOR
+            if key.role == Key.INVESTIGATOR
+            else OPERATOR,
             merchant_id=key.merchant_id,
             person=key.person,
             hands=(answer.person_id, *answer.issuer_hands),
@@ -172,6 +196,25 @@ class Authenticator:
         )
         times = (optional_instant(key, name) for name in ("expires_at", "independent_at"))
         issued[digest] = known = _Known(caller, *times)
+        return known
+
+    async def _ask_of_agent(self, digest: bytes) -> _Known | None:
+        request = AuthenticateAgentRequest(key_digest=digest)
+        agent = await self._client.call(request, Agent, wait_for_ready=True)
+        if not agent.id:
+            self._issued.pop(digest, None)
+            return None
+        caller = Caller(
+            role=AGENT,
+            merchant_id=agent.merchant_id,
+            person=agent.id,
+            hands=(agent.id,),
+            key_id=agent.id,
+            scopes=frozenset((READ, PROPOSE)),
+            agent_id=agent.id,
+            customer_id=agent.customer_id,
+        )
+        self._issued[digest] = known = _Known(caller, optional_instant(agent, "expires_at"))
         return known
 
 

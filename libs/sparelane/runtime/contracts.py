@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from sparelane.attempts.v1 import (
+    agents_pb2,
     attempts_pb2,
     debit_files_pb2,
     disputes_pb2,
@@ -40,6 +41,7 @@ _FILES: Final = (
     mandates_pb2,
     setups_pb2,
     attempts_pb2,
+    agents_pb2,
     disputes_pb2,
     debit_files_pb2,
     ledger_pb2,

@@ -112,7 +112,7 @@ class Writer:
 
     async def _submit(self, caller: Caller, request: Any, items: list[Message]) -> list[Result]:
         # A merchant's keys share their idempotency keys, so a retry is safe across a rotation.
-        owner = caller.merchant_id or caller.hands[0]
+        owner = caller.agent_id or caller.merchant_id or caller.hands[0]
         key = request.idempotency_key and f"{owner}/{request.idempotency_key}"
         digest = idempotency.digest(request) if key else b""
         if self._rpc.scope in (ADMIN, READ):

@@ -46,6 +46,8 @@ class Attempt(Payment):
     # Declined, or live on a card that has been declined lately.
     counts_against_card: bool
     fingerprint: str = ""
+    # If an agent asked for it.
+    proposal_id: str = ""
     # The issuer wants no charge on the card until then.
     advised_until: datetime | None = None
     accepted: bool = False
@@ -83,6 +85,12 @@ class Attempt(Payment):
     def refundable_cents(self) -> int:
         """Before any refunds, which `payouts` counts."""
         return max(self.amount_cents - self.disputed_cents, 0) if self.status == "SUCCEEDED" else 0
+
+    @property
+    def public_reason(self) -> str:
+        """For the payer and their agent, who must not be told that a card is marked stolen."""
+        general = {"hard": "HARD_DECLINE", "authentication": "AUTHENTICATION_REQUIRED"}
+        return general.get(self.decline if self.status == "DECLINED" else "", self.code.upper())
 
     @property
     def was_taken_back(self) -> bool:

@@ -12,6 +12,7 @@ from sparelane.provider.payment import LIVE, REFUSED, Move
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, dispute_news, networks, policy
+from sparelane_attempts.agents.book import budgets_of
 from sparelane_attempts.attempt import Attempt, collected_cents, find_excess
 from sparelane_attempts.policy import OBJECTIONS, Facts
 from sparelane_attempts.states import ARRIVALS
@@ -25,11 +26,13 @@ def _others(desk: Desk[Attempt], attempt: Attempt) -> list[Attempt]:
 
 async def _objections(desk: Desk[Attempt], attempts: Sequence[Attempt]) -> Mapping[str, str]:
     facts = await decisions.load_facts(desk.tx, (a.mandate_id for a in attempts), cards=False)
-    return {
-        a.id: policy.object_to_send(a, facts[a.mandate_id], _others(desk, a), now=desk.tx.now)
-        or policy.object_to_date(a, facts[a.mandate_id].mandate, desk.effective_at)
-        for a in attempts
-    }
+    async with budgets_of(desk.tx, (a.proposal_id for a in attempts)) as book:
+        return {
+            a.id: policy.object_to_send(a, facts[a.mandate_id], _others(desk, a), now=desk.tx.now)
+            or policy.object_to_date(a, facts[a.mandate_id].mandate, desk.effective_at)
+            or book.object_to_charge(a.proposal_id, at=desk.effective_at)
+            for a in attempts
+        }
 
 
 async def _moved(desk: Desk[Attempt]) -> None:
@@ -54,6 +57,10 @@ async def _moved(desk: Desk[Attempt]) -> None:
     for attempt in changed:
         desk.tx.emit("attempt.excess_changed", attempt_message(attempt), attempt)
     await DECISIONS.insert(desk.tx, records)
+    proposed = [attempt for attempt in desk.payments.values() if attempt.proposal_id]
+    async with budgets_of(desk.tx, (attempt.proposal_id for attempt in proposed)) as book:
+        for attempt in proposed:
+            book.follow(attempt)
 
 
 def _keep_count(desk: Desk[Attempt], move: Move[Attempt]) -> None:
@@ -141,7 +148,7 @@ def _tell(
     if not arrival.answer or (attempt.status in REFUSED and not ends_lease):
         return
 
-    kind, reason, retry_at = arrival.answer, _reason_for_payer(attempt), None
+    kind, reason, retry_at = arrival.answer, attempt.public_reason, None
     if attempt.status in REFUSED:
         known, attempts = facts[attempt.mandate_id], desk.of(attempt.bill_id)
         objection = "RECALLED" if attempt.recalled else attempt.code
@@ -162,13 +169,6 @@ def _tell(
         collected_cents=collected_cents([attempt, *_others(desk, attempt)]),
     )
     tx.emit("lease.answered" if ends_lease else "lease.corrected", answer, attempt)
-
-
-def _reason_for_payer(attempt: Attempt) -> str:
-    """A bill's reason reaches the payer, who must not be told that a card is marked stolen."""
-    general = {"hard": "HARD_DECLINE", "authentication": "AUTHENTICATION_REQUIRED"}
-    declined = attempt.status == "DECLINED"
-    return general.get(attempt.decline if declined else "", attempt.code.upper())
 
 
 def _correct(desk: Desk[Attempt], attempt: Attempt, kind: str, reason: str = "") -> None:

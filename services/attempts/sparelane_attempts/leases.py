@@ -19,6 +19,7 @@ from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, policy, store
+from sparelane_attempts.agents.book import Book, budgets_of
 from sparelane_attempts.attempt import Attempt, Grant, collected_cents
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.policy import OBJECTIONS, Decision, Facts
@@ -33,13 +34,14 @@ async def take_leases(providers: Providers, tx: Tx, events: list[Event]) -> None
         facts = await decisions.load_facts(tx, (lease.mandate_id for lease in leases), cards=True)
         capped = (lease for lease in leases if facts[lease.mandate_id].mandate.max_monthly_cents)
         since = {lease.mandate_id: _month(tx.now, lease)[0] for lease in capped}
-        taker = _Taker(desk, providers, await store.spent_cents(tx, since))
-        for event in events:
-            if event.type == "lease.issued":
-                lease = data_of(event, Lease)
-                taker.take(lease, facts[lease.mandate_id], event)
-            else:
-                _recall(desk, data_of(event, Recall))
+        async with budgets_of(tx, (lease.proposal_id for lease in leases)) as book:
+            taker = _Taker(desk, book, providers, await store.spent_cents(tx, since))
+            for event in events:
+                if event.type == "lease.issued":
+                    lease = data_of(event, Lease)
+                    taker.take(lease, facts[lease.mandate_id], event)
+                else:
+                    _recall(desk, data_of(event, Recall))
         await DECISIONS.insert(tx, taker.records)
 
 
@@ -54,16 +56,19 @@ class _Taker:
     """Each lease sees what the ones before it reserved."""
 
     def __init__(
-        self, desk: Desk[Attempt], providers: Providers, spent_cents: Counter[str]
+        self, desk: Desk[Attempt], book: Book, providers: Providers, spent_cents: Counter[str]
     ) -> None:
         self.records: list[DecisionRecord] = []
         self._desk = desk
+        self._book = book
         self._now = desk.tx.now
         self._providers = providers
         self._spent_cents = spent_cents
 
     def take(self, lease: Lease, facts: Facts, event: Event) -> None:
         earlier = self._desk.of(lease.bill_id)
+        if proposal := self._book.proposals.get(lease.proposal_id):
+            facts = facts._replace(only=proposal.methods)
         opens_at, grant = _grant(lease, facts)
         decision = self._decide(lease, grant, facts, earlier, opens_at)
         self.records.append(
@@ -72,6 +77,8 @@ class _Taker:
         if decision.action == "CHARGE":
             self._create(lease, grant, facts, decision, event)
             return
+        if proposal and proposal.stage == "AUTHORIZED":
+            self._book.move(proposal, "void", decision.reason)
         objection = OBJECTIONS.get(decision.reason)
         answer = Answer(
             bill_id=lease.bill_id,
@@ -91,7 +98,8 @@ class _Taker:
         earlier: list[Attempt],
         opens_at: datetime | None,
     ) -> Decision:
-        if objection := policy.object_to_lease(grant, facts, earlier, now=self._now):
+        ended = self._book.object_to_charge(lease.proposal_id, at=self._now)
+        if objection := ended or policy.object_to_lease(grant, facts, earlier, now=self._now):
             return policy.decide_objection(grant, objection, now=self._now)
         if opens_at and self._now < opens_at:
             return policy.put_off(grant, "BEFORE_MANDATE_WINDOW", opens_at)
@@ -133,6 +141,7 @@ class _Taker:
             mandate_version=facts.mandate.version,
             method=facts.mandate.masked(method),
             payer_present=lease.payer_present,
+            proposal_id=lease.proposal_id,
             purpose=decision.reason,
             policy_version=facts.policy.version,
             owed_cents=lease.owed_cents,

@@ -28,6 +28,7 @@ from sparelane_attempts import (
     views,
 )
 from sparelane_attempts import mandate_rules as rules
+from sparelane_attempts.agents.serve import serve_agents
 from sparelane_attempts.dispute_records import Records
 from sparelane_attempts.store import (
     BLOCKED,
@@ -75,7 +76,7 @@ def build(service: Service) -> None:
     service.read(pb.CheckMandatesRequest, partial(mandate_views.check_mandates, providers))
     service.timer(MANDATES, "turn_at", mandates.turn_mandates)
 
-    follow_gateway(service, policies.keep_versions)
+    serve_agents(service, follow_gateway(service, policies.keep_versions))
     service.read(attempts_pb2.ListRetryPoliciesRequest, policies.list_policies)
 
     serve_payments(service, charges.CHARGES, providers, store.count_mandates)

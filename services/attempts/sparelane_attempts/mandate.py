@@ -1,6 +1,6 @@
 """A mandate, its states, and what it authorises."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from datetime import date, datetime
 from typing import Final, Literal, NamedTuple
 from zoneinfo import ZoneInfo
@@ -48,6 +48,10 @@ class Method(Row):
     @property
     def digest(self) -> str:
         return method_digest(rail=self.rail, token=self.token)
+
+    def is_among(self, names: Collection[str]) -> bool:
+        """Each is a rail or a digest. With none, any method is."""
+        return not names or self.rail in names or self.digest in names
 
 
 class Saved(Row):

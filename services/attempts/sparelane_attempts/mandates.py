@@ -58,7 +58,7 @@ async def create_mandates(
                 return Result(mandate=mandate_message(known), change="UNCHANGED")
             detail = f"Mandate {request.external_id!r} was created with other content. Update it."
             return Refusal("ALREADY_EXISTS", "MANDATE_CONFLICT", detail)
-        pinned = _check_consent(tx, request) or pin_methods(providers, request, request.merchant_id)
+        pinned = check_consent(tx, request) or pin_methods(providers, request, request.merchant_id)
         if isinstance(pinned, Refusal):
             return pinned
         mandate = rules.create(
@@ -96,7 +96,7 @@ def _digest(request: pb.CreateMandateRequest) -> bytes:
     return idempotency.digest(content)
 
 
-def _check_consent(tx: Tx, request: Any) -> Refusal | None:
+def check_consent(tx: Tx, request: Any) -> Refusal | None:
     if not hasattr(request, "consent"):
         return None
     # A sandbox's clock may stand in the past, while its users sign with today's date.
@@ -131,7 +131,7 @@ async def change_mandates(
             return not_found("mandate", request.id)
         drafts.apply(rules.catch_up(mandate, now=tx.now))
         mandate = drafts.mandates[mandate.id]
-        decided = _check_consent(tx, request) or claims.admit(
+        decided = check_consent(tx, request) or claims.admit(
             rule(mandate, request, tx.now), mandate
         )
         if isinstance(decided, Refusal):

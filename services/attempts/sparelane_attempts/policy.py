@@ -61,10 +61,13 @@ class Facts(NamedTuple):
     policy: Policy
     blocked: Blocked
     cards: Cards
+    # The rails or methods that an agent's proposal is limited to.
+    only: tuple[str, ...] = ()
 
     @property
     def usable_methods(self) -> list[Method]:
-        return self.mandate.usable_methods(self.blocked, backups=self.policy.use_backups)
+        usable = self.mandate.usable_methods(self.blocked, backups=self.policy.use_backups)
+        return [method for method in usable if method.is_among(self.only)]
 
 
 class Decision(NamedTuple):
@@ -92,6 +95,9 @@ OBJECTIONS: Final[Mapping[str, Objection]] = {
     "LEASE_EXPIRED": Objection("EXPIRED"),
     "OUTSIDE_MANDATE_WINDOW": Objection("FAILED"),
     "EARLIER_PAYMENT_REVERSED": Objection("FAILED"),
+    "AGENT_REVOKED": Objection("FAILED"),
+    "AGENT_EXPIRED": Objection("FAILED"),
+    "PROPOSAL_EXPIRED": Objection("FAILED"),
     "EARLIER_ATTEMPT_UNRESOLVED": Objection("WITHDRAWN", timedelta(hours=1)),
     "RECALLED": Objection("WITHDRAWN", timedelta(0)),
     "TOTAL_CHANGED": Objection("WITHDRAWN", timedelta(0)),

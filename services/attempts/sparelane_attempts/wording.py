@@ -35,6 +35,9 @@ BECAUSE: Final[Mapping[str, str]] = {
     "LEASE_EXPIRED": "the time for collecting this bill ran out before it could be sent",
     "EARLIER_ATTEMPT_UNRESOLVED": "an earlier charge for this bill may still take money",
     "EARLIER_PAYMENT_REVERSED": "an earlier payment was taken back, so the merchant has to decide",
+    "AGENT_REVOKED": "the agent has been revoked",
+    "AGENT_EXPIRED": "the agent has expired",
+    "PROPOSAL_EXPIRED": "the time for the agent's proposal ran out",
     "TOTAL_CHANGED": "the amount already collected has changed",
     "RECALLED": "the bill was changed or cancelled",
 }

@@ -79,6 +79,8 @@ class Bill(Terms):
     # Who the lease that is out was issued for. Empty while none is.
     lease: Literal["", "schedule", "pay_now", "payer"] = ""
     lease_number: int = 0
+    # The agent's proposal that the last lease answered, if any.
+    proposal_id: str = ""
     lease_cents: int = 0
     lease_expires_at: datetime | None = None
     # The bill, or one of its customer's mandates, has changed since.

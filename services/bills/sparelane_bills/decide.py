@@ -69,6 +69,7 @@ def decide_due(bill: Bill, *, now: datetime) -> list[Change]:
     leased = replace(
         bill,
         lease="schedule",
+        proposal_id="",
         lease_number=bill.lease_number + 1,
         lease_cents=bill.next_charge_cents,
         lease_expires_at=bill.window_ends_at,

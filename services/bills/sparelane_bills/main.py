@@ -7,7 +7,7 @@ from sparelane.runtime.gauges import show_gauges
 from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
-from sparelane_bills import commands, cover, customers, external, intake, leases, outlook
+from sparelane_bills import commands, cover, customers, external, intake, leases, outlook, proposals
 from sparelane_bills.store import BILLS, HISTORY
 from sparelane_bills.views import Views, find_changes, list_changes
 
@@ -25,6 +25,7 @@ def build(service: Service) -> None:
     service.read(pb.GetBillRequest, views.get_bill)
     service.read(pb.GetPayerBillRequest, views.get_payer_bill)
     service.read(pb.GetAddresseesRequest, views.get_addressees)
+    service.read(pb.CheckPaymentsRequest, proposals.check_payments)
     service.read(pb.ListBillsRequest, views.list_bills)
     service.read(pb.ListBillChangesRequest, list_changes)
     service.read(pb.FindBillChangesRequest, find_changes)
@@ -44,6 +45,7 @@ def build(service: Service) -> None:
         {
             ("mandate.",): cover.note_mandate_changes,
             ("lease.answered", "lease.corrected"): leases.apply_answers,
+            ("proposal.authorized",): proposals.lease_proposals,
         },
     )
     service.consume("payouts", {("payment.arrived", "payment.returned"): leases.note_refunds})

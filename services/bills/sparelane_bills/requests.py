@@ -159,19 +159,37 @@ def pay_elsewhere(bill: Bill, cents: int, *, now: datetime) -> list[Change]:
     return tell(paid, "pay_elsewhere" if cents > 0 else "unpay_elsewhere", now=now)
 
 
-def pay_now(
-    bill: Bill, cover: Cover | None, *, version: int, cents: int, payer_present: bool, now: datetime
-) -> Decided:
-    """`cover` is None if the bill has changed since its mandate was checked."""
+def _changed(bill: Bill) -> Refusal:
+    detail = f"The bill has changed: it is at version {bill.version}"
+    detail += f", with {dollars(bill.outstanding_cents)} outstanding."
+    return Refusal("ABORTED", "BILL_CHANGED", detail)
+
+
+def cannot_pay(bill: Bill, *, version: int, cents: int) -> Refusal | None:
+    """`version` and `cents` are what the payer, or their agent, was shown."""
     if refusal := _cannot_charge(bill):
         return refusal
     if bill.held:
         return _refuse(bill, "BILL_ON_HOLD", "is on hold")
     shown = version == bill.version and cents in (bill.outstanding_cents, bill.next_charge_cents)
-    if not shown or cover is None:
-        detail = f"The bill has changed: it is at version {bill.version}"
-        detail += f", with {dollars(bill.outstanding_cents)} outstanding."
-        return Refusal("ABORTED", "BILL_CHANGED", detail)
+    return None if shown else _changed(bill)
+
+
+def pay_now(
+    bill: Bill,
+    cover: Cover | None,
+    *,
+    version: int,
+    cents: int,
+    payer_present: bool,
+    proposal_id: str = "",
+    now: datetime,
+) -> Decided:
+    """`cover` is None if the bill has changed since its mandate was checked."""
+    if refusal := cannot_pay(bill, version=version, cents=cents):
+        return refusal
+    if cover is None:
+        return _changed(bill)
     if not cover.mandate_id:
         return _refuse(bill, cover.reason, "has no mandate that covers this payment")
     leased = replace(
@@ -183,6 +201,7 @@ def pay_now(
         stop="give_up" if bill.stop else "",
         lease="payer" if payer_present else "pay_now",
         lease_number=bill.lease_number + 1,
+        proposal_id=proposal_id,
         lease_cents=cents,
         lease_expires_at=now + PAY_NOW_WINDOW,
         collect_at=now,

@@ -44,7 +44,10 @@ class Views:
         return pb.GetAddresseesResponse(addressees=addressees)
 
     async def get_bill(self, tx: Tx, request: pb.GetBillRequest) -> pb.Bill:
-        return self.bill(await get(tx, BILLS, "bill", request.id, request.merchant_id))
+        bill = await get(tx, BILLS, "bill", request.id, request.merchant_id)
+        if request.customer_id not in ("", bill.customer_id):
+            raise not_found("bill", request.id)
+        return self.bill(bill)
 
     async def get_payer_bill(self, tx: Tx, request: pb.GetPayerBillRequest) -> pb.Bill:
         bill_id = request.token.partition(".")[0]

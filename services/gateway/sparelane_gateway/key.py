@@ -6,14 +6,15 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Final, Literal
 
-from sparelane.core.v1.core_pb2 import ADMIN, BILLING, MONEY, READ, Scope
+from sparelane.core.v1.core_pb2 import ADMIN, BILLING, MONEY, PROPOSE, READ, Scope
 from sparelane.rows import Row
 
 SCOPES: Final[Mapping[str, tuple[Scope, ...]]] = {
-    "ADMIN": (READ, BILLING, MONEY, ADMIN),
-    "FINANCE": (READ, BILLING, MONEY),
-    "DEVELOPER": (READ, BILLING),
+    "ADMIN": (READ, PROPOSE, BILLING, MONEY, ADMIN),
+    "FINANCE": (READ, PROPOSE, BILLING, MONEY),
+    "DEVELOPER": (READ, PROPOSE, BILLING),
     "VIEWER": (READ,),
+    "INVESTIGATOR": (READ, PROPOSE),
 }
 # Whoever issues a key sees its secret. This is the time to notice one that nobody asked for:
 # long enough to span a weekend.

@@ -155,6 +155,8 @@ async def create_keys(
         # A forgotten merchant_id must not make a key that reaches every merchant.
         if request.operator == bool(request.merchant_id):
             return invalid(["merchant_id: give either this or `operator`"])
+        if request.role == pb.Key.INVESTIGATOR and not request.operator:
+            return invalid(["role: only an operator's key can be an INVESTIGATOR"])
         if request.merchant_id and request.merchant_id not in merchants:
             return not_found("merchant", request.merchant_id)
         return ring.issue(

@@ -10,6 +10,7 @@ from sparelane_notifier.webhooks.wiring import serve_webhooks
 def build(service: Service) -> None:
     gateway = follow_gateway(service)
     send_notices(service, gateway)
+    service.consume("attempts", {("notice.issued",): notices.record_notices})
     serve_webhooks(service, gateway)
     service.consume("bills", {("notice.issued",): notices.record_notices, **feed.handlers("bills")})
     service.read_of_bill(pb.ListNoticesRequest, notices.list_notices)

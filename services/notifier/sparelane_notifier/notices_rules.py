@@ -64,14 +64,21 @@ class Try(Row):
 
 
 def why_superseded(
-    notice: NoticeRecord, others: Iterable[NoticeRecord], bill: Bill, *, today: date
+    notice: NoticeRecord,
+    others: Iterable[NoticeRecord],
+    bill: Bill,
+    *,
+    today: date,
+    is_awaited: bool = False,
 ) -> str:
     """Empty if the notice is still true. `others` are the bill's notices, and `bill` is current."""
     if notice.kind in _ALWAYS_SENT:
         return ""
+    if notice.kind == "APPROVAL_NEEDED":
+        return "" if is_awaited else "PROPOSAL_ENDED"
     # An id ends in the bill's revision.
     later = (other for other in others if (len(other.id), other.id) > (len(notice.id), notice.id))
-    if any(other.kind != "REFUND" for other in later):
+    if any(other.kind not in ("REFUND", "APPROVAL_NEEDED") for other in later):
         return "LATER_NOTICE"
     if not bill.outstanding_cents:
         return "NOTHING_OWED"

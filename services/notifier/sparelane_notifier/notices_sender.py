@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 from typing import Final
@@ -9,8 +10,10 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from sparelane.attempts.v1.agents_pb2 import Approval, FindApprovalsRequest, FindApprovalsResponse
 from sparelane.bills.v1.bills_pb2 import GetAddresseesRequest, GetAddresseesResponse
 from sparelane.gateway.v1.gateway_pb2 import MerchantSettings
+from sparelane.ids import related_id
 from sparelane.rows import replace
 from sparelane.runtime import logs
 from sparelane.runtime.consumer import Consumer
@@ -134,11 +137,19 @@ class Sender:
             # A merchant's first notice can arrive before the event that announces the merchant.
             await self._gateway.catch_up()
             notices, merchants = await self._transact(partial(_load, addressed))
+        approvals = await self._approvals(notices[each.subject_id][each.id] for each in addressed)
         mails = []
         for each in addressed:
             of_bill, addressee = notices[each.subject_id], addressees[each.subject_id]
             try:
-                made = self._compose(each.id, of_bill, addressee, merchants[each.merchant_id], now)
+                made = self._compose(
+                    each.id,
+                    of_bill,
+                    addressee,
+                    merchants[each.merchant_id],
+                    approvals.get(each.id),
+                    now,
+                )
             except Exception:
                 log.exception("notice %s cannot be written", each.id, extra=logs.about(each))
                 made = Result("RETRYING", "INTERNAL_ERROR")
@@ -148,22 +159,37 @@ class Sender:
                 results[each.id] = made
         return results | await self._server.send(mails, now=now)
 
+    async def _approvals(self, notices: Iterable[NoticeRecord]) -> dict[str, Approval]:
+        """By notice. No event or table holds the link that approves a proposal."""
+        if not (bill_ids := [each.bill_id for each in notices if each.kind == "APPROVAL_NEEDED"]):
+            return {}
+        request = FindApprovalsRequest(bill_ids=bill_ids)
+        found = await self._service.client.call(request, FindApprovalsResponse)
+        return {related_id("ntc", each.proposal.id): each for each in found.approvals}
+
     def _compose(
         self,
         notice_id: str,
         of_bill: dict[str, NoticeRecord],
         addressee: Addressee,
         merchant: MerchantSettings,
+        approval: Approval | None,
         now: datetime,
     ) -> Mail | Result:
         notice, customer = of_bill[notice_id], addressee.customer
         local = now.astimezone(ZoneInfo(merchant.time_zone))
-        if reason := why_superseded(notice, of_bill.values(), addressee.bill, today=local.date()):
+        if reason := why_superseded(
+            notice,
+            of_bill.values(),
+            addressee.bill,
+            today=local.date(),
+            is_awaited=approval is not None,
+        ):
             return Result("SUPERSEDED", reason)
         if not is_address(customer.email):
             return Result("FAILED", "BAD_ADDRESS")
         content = build_mail(
-            write_notice(notice, addressee, merchant),
+            write_notice(notice, addressee, merchant, approval),
             sender=Person(sender_name(merchant), self._server.sender),
             to=Person(customer.name, customer.email),
             reply_to=merchant.brand.reply_to if is_address(merchant.brand.reply_to) else "",

@@ -2,10 +2,12 @@
 
 from datetime import date
 from typing import Any, Final
+from urllib.parse import urljoin
 from zoneinfo import ZoneInfo
 
 import jinja2
 
+from sparelane.attempts.v1.agents_pb2 import Approval
 from sparelane.bills.v1.bills_pb2 import GetAddresseesResponse
 from sparelane.gateway.v1.gateway_pb2 import MerchantSettings
 from sparelane.money import dollars
@@ -29,7 +31,12 @@ def sender_name(merchant: MerchantSettings) -> str:
     return one_line(merchant.brand.sender_name) or one_line(merchant.name)
 
 
-def write_notice(notice: NoticeRecord, addressee: Addressee, merchant: MerchantSettings) -> Content:
+def write_notice(
+    notice: NoticeRecord,
+    addressee: Addressee,
+    merchant: MerchantSettings,
+    approval: Approval | None = None,
+) -> Content:
     bill, brand = addressee.bill, merchant.brand
     rail, _, masked = notice.method.partition(" ")
     facts = {
@@ -40,6 +47,7 @@ def write_notice(notice: NoticeRecord, addressee: Addressee, merchant: MerchantS
         "issued_date": _day(notice.issued_at.astimezone(ZoneInfo(merchant.time_zone))),
         "method": one_line(f"{_RAILS.get(rail, rail)} {masked}"),
         "reason": notice.reason,
+        "agent": one_line(approval.agent_name) if approval else "",
     }
     words: Any = _TEMPLATES.get_template(f"{notice.kind.lower()}.txt").make_module(facts)
     details = {
@@ -60,7 +68,9 @@ def write_notice(notice: NoticeRecord, addressee: Addressee, merchant: MerchantS
             for each in instalments
         ],
         "action": words.action,
-        "url": bill.payer_url,
+        "url": urljoin(bill.payer_url, f"../approve/{approval.token}")
+        if approval
+        else bill.payer_url,
         "logo_url": brand.logo_url,
         "colour": brand.colour or "#444444",
         "contact": _lines(brand.contact),

@@ -46,7 +46,16 @@ class Casebook:
     def look_up(self, case: Case) -> None:
         self.tx.emit("look_up.due", Watch(payment_id=case.about_id, reason="ASKED"), _about(case))
 
-    def note(self, case: Case, kind: str, person: str, *, operator: bool, **content: str) -> Note:
+    def note(
+        self,
+        case: Case,
+        kind: str,
+        person: str,
+        *,
+        operator: bool,
+        agent: bool = False,
+        **content: str,
+    ) -> Note:
         note = Note(
             id=new_id("note"),
             case_id=case.id,
@@ -54,6 +63,7 @@ class Casebook:
             kind=kind,
             person=person,
             operator=operator,
+            agent=agent,
             created_at=self.tx.now,
             **content,
         )

@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from google.protobuf.message import Message
 
-from sparelane.core.v1.core_pb2 import MERCHANT
+from sparelane.core.v1.core_pb2 import INVESTIGATOR, MERCHANT
 from sparelane.messages import to_message
 from sparelane.reconciler.v1 import cases_pb2 as pb
 from sparelane.refusal import Refusal, not_found
@@ -41,7 +41,7 @@ def serve_casework(service: Service) -> None:
     service.read(pb.GetCaseRequest, _get_case)
     service.read(pb.ListCasesRequest, _list_cases)
     service.read(pb.ListCaseNotesRequest, _list_notes)
-    service.read(pb.GetProposalRequest, _get_proposal)
+    service.read(pb.GetProposedOutcomeRequest, _get_proposal)
     service.read(pb.GetIncidentRequest, _get_incident)
     service.read(pb.ListIncidentsRequest, _list_incidents)
 
@@ -59,7 +59,13 @@ async def _work(act: _Act, tx: Tx, commands: list[Command[Any]]) -> list[Message
             return Refusal("PERMISSION_DENIED", "CASE_NOT_OWNED", detail)
         if case.state == "RESOLVED" and act is not _comment:
             return Refusal("FAILED_PRECONDITION", "CASE_RESOLVED", "The case is resolved.")
-        note = partial(book.note, case, person=caller.person, operator=caller.role != MERCHANT)
+        note = partial(
+            book.note,
+            case,
+            person=caller.person,
+            operator=caller.role != MERCHANT,
+            agent=caller.role == INVESTIGATOR,
+        )
         done = act(_Task(book, case, watches.get(case.about_id), request, note))
         if isinstance(done, Note):
             return to_message(pb.Note, done)
@@ -92,7 +98,11 @@ def _propose(task: _Task) -> Note | Refusal:
         return _not_a_payment()
     if asked.outcome and not asked.evidence:
         return invalid(["evidence: say what the outcome rests on"])
-    return task.note("PROPOSAL", text=asked.reason, reference=asked.evidence, outcome=asked.outcome)
+    note = task.note("PROPOSAL", text=asked.reason, reference=asked.evidence, outcome=asked.outcome)
+    if note.agent and note.outcome:
+        # If the provider now says the same, the rule table applies it and no person need.
+        task.book.look_up(task.case)
+    return note
 
 
 def _look_up(task: _Task) -> Case | Refusal:
@@ -159,7 +169,7 @@ async def _list_notes(tx: Tx, request: pb.ListCaseNotesRequest) -> pb.ListCaseNo
     return pb.ListCaseNotesResponse(data=data, next_cursor=cursor)
 
 
-async def _get_proposal(tx: Tx, request: pb.GetProposalRequest) -> pb.Note:
+async def _get_proposal(tx: Tx, request: pb.GetProposedOutcomeRequest) -> pb.Note:
     note = await get(tx, NOTES, "proposal", request.id, "")
     if not note.outcome:
         detail = "The note proposes no outcome for a payment."

@@ -32,6 +32,7 @@ class Note(Row):
     kind: str
     person: str
     operator: bool
+    agent: bool = False
     created_at: datetime
     text: str = ""
     reference: str = ""

@@ -56,7 +56,7 @@ def _entry(service: str, event: Event) -> Timeline.Entry:
         occurred_at=event.occurred_at,
         service=service,
         about_id=data.get("id") or data.get("payment_id") or event.subject_id,
-        state=data.get("state", ""),
+        state=data.get("state") or data.get("authorization", ""),
         reason=data.get("reason") or data.get("kind", ""),
         amount_cents=data.get("amount_cents"),
         trace_id=telemetry.trace_id(event.traceparent),

@@ -106,7 +106,7 @@ def upgrade() -> None:
         proposal_id text NOT NULL,
         operator text NOT NULL,
         hands jsonb NOT NULL,
-        needs_approval boolean NOT NULL,
+        approval_above_cents bigint NOT NULL,
         created_at timestamptz NOT NULL,
         changed_at timestamptz NOT NULL,
         state text NOT NULL,

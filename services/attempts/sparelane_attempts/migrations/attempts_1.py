@@ -147,6 +147,7 @@ def upgrade() -> None:
         period_ends_at timestamptz,
         counts_against_card boolean NOT NULL,
         fingerprint text NOT NULL,
+        proposal_id text NOT NULL,
         advised_until timestamptz,
         accepted boolean NOT NULL,
         ended_at timestamptz,
@@ -160,6 +161,7 @@ def upgrade() -> None:
         WHERE status IN ('CREATED', 'SUBMITTED', 'UNKNOWN', 'PENDING');
     CREATE INDEX ON attempts (coalesce(nullif(fingerprint, ''), destination), created_at)
         WHERE counts_against_card;
+    CREATE UNIQUE INDEX one_attempt_per_proposal ON attempts (proposal_id) WHERE proposal_id != '';
     CREATE INDEX ON attempts (mandate_id, expires_at);
 
     CREATE TABLE disputes (

@@ -68,6 +68,7 @@ def upgrade() -> None:
         noticed_method_digest text NOT NULL,
         lease text NOT NULL,
         lease_number bigint NOT NULL,
+        proposal_id text NOT NULL,
         lease_cents bigint NOT NULL,
         lease_expires_at timestamptz,
         lease_outdated boolean NOT NULL,

@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
 
+from sparelane.attempts.v1.agents_pb2 import Agent, Proposal
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate
@@ -37,6 +38,9 @@ CATALOGUE: Final[Mapping[str, Source]] = {
               "expired", "method_suspended", "method_resumed", "method_cancelled"),
     **_family("attempts", Setup, "completed", "failed", "expired", "cancelled"),
     **_family("attempts", Attempt, "declined"),
+    **_family("attempts", Agent, "created", "revoked"),
+    **_family("attempts", Proposal, "waiting", "authorized", "voided", "failed", "settled",
+              "reversed"),
     **_family("attempts", Dispute, "opened", "deadline_near", "answer_refused",
               "evidence_submitted", "won", "lost", "accepted", "reinstated"),
     **_family("payouts", Payout, "needs_approval", "completed", "failed", "returned"),

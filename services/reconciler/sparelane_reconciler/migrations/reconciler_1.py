@@ -65,6 +65,7 @@ def upgrade() -> None:
         kind text NOT NULL,
         person text NOT NULL,
         operator boolean NOT NULL,
+        agent boolean NOT NULL,
         created_at timestamptz NOT NULL,
         text text NOT NULL,
         reference text NOT NULL,

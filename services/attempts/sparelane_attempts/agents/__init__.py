@@ -1,0 +1,1 @@
+"""Agents that pay bills for a payer: delegation, proposals and budgets."""

@@ -1,0 +1,1 @@
+"""AP2 v0.2: signed Payment Mandates as the authority for a proposal."""
