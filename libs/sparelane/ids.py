@@ -3,6 +3,9 @@
 import hashlib
 import secrets
 import time
+from typing import Final
+
+AGENT_KEY_PREFIX: Final = "spa_"
 
 _last_micros = 0
 

@@ -205,6 +205,23 @@ def sign_in(
     run_as_operator(data, url, key, lambda api: print_link(api, as_json=as_json))
 
 
+@app.command()
+def mcp(
+    data: Data = DEFAULT_DATA,
+    url: Url = None,
+    key: Annotated[
+        str | None, typer.Option(envvar="SPARELANE_API_KEY", help="The agent's own key.")
+    ] = None,
+) -> None:
+    """Serve a payer's or an operator's agent over MCP, on standard input and output."""
+    if not key:
+        raise Failure("Give the agent's own key in SPARELANE_API_KEY.")
+    from sparelane_cli.mcp.serve import serve_mcp
+    from sparelane_cli.operating import run_as_operator
+
+    run_as_operator(data, url, key, serve_mcp)
+
+
 def main() -> None:
     try:
         app(prog_name="sparelane")

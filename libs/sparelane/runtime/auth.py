@@ -24,6 +24,7 @@ from sparelane.core.v1.core_pb2 import (
     Scope,
 )
 from sparelane.gateway.v1.keys_pb2 import AuthenticateRequest, AuthenticateResponse, Key
+from sparelane.ids import AGENT_KEY_PREFIX
 from sparelane.messages import optional_instant
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
@@ -33,7 +34,6 @@ from sparelane.runtime.session import Session
 from sparelane.runtime.settings import Settings
 
 KEY_PREFIX: Final = "spl_"
-AGENT_KEY_PREFIX: Final = "spa_"
 KEY_ENDED: Final = ("key.rotated", "key.revoked")
 ALL_SCOPES: Final = frozenset(Scope.values()[1:])
 _TIED: Final = {MERCHANT: ("merchant_id",), AGENT: ("merchant_id", "customer_id", "agent_id")}

@@ -55,6 +55,14 @@ def telemetry(
 
 
 @bench.command()
+def proposals(calls: Size = 2_000, as_json: AsJson = False) -> None:
+    """Time agents' single proposals against single bill submissions."""
+    from sparelane_cli.bench.proposals import bench_proposals, describe
+
+    _report(bench_proposals(calls), describe, as_json)
+
+
+@bench.command()
 def webhooks(rows: Size = 20_000, as_json: AsJson = False) -> None:
     """Time the webhook sender alone, on one endpoint's backlog."""
     from sparelane_cli.bench.result import describe_webhooks

@@ -6,7 +6,7 @@ from typing import Any, Final, cast
 
 from sparelane.attempts.v1 import agents_pb2 as pb
 from sparelane.attempts.v1.mandates_pb2 import Consent
-from sparelane.ids import customer_id, new_id
+from sparelane.ids import AGENT_KEY_PREFIX, customer_id, new_id
 from sparelane.messages import instant, optional_instant, to_message
 from sparelane.money import CURRENCY
 from sparelane.refusal import Refusal, not_found
@@ -44,7 +44,7 @@ async def create_agents(
     made = []
 
     def create(command: Command[pb.CreateAgentRequest]) -> pb.Agent | Refusal:
-        key = auth.AGENT_KEY_PREFIX + secrets.token_urlsafe(32)
+        key = AGENT_KEY_PREFIX + secrets.token_urlsafe(32)
         agent = _agent(command, key, merchants[command.request.merchant_id].time_zone, now=tx.now)
         if agent.expires_at <= tx.now:
             return invalid([f"expires_at: must be after {tx.now.isoformat()}"])

@@ -127,7 +127,10 @@ class _Decider:
             proposal = replace(proposal, detail=granted.detail)
         elif granted:
             not_after = min(proposal.not_after, granted.not_after)
-            proposal = replace(proposal, methods=(granted.instrument,), not_after=not_after)
+            # Only a method of the payer's own is stored, and no rail stands for one.
+            usable = (way.digest for _, way in self._wallets.usable(agent, asked.bill))
+            method = granted.instrument if granted.instrument in usable else "none"
+            proposal = replace(proposal, methods=(method,), not_after=not_after)
         mandate_id, uncovered = self._wallets.cover(agent, asked.bill, proposal, now=self._now)
         earlier = self._earlier[agent.id, proposal.bill_id]
         facts = decide.Facts(

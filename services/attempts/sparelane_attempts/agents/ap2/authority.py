@@ -120,7 +120,7 @@ def verify(request: CreateProposalRequest, agent: Agent, signer: Signer) -> Auth
     return Authority(
         checkout_hash=checkout_hash,
         open_hash=opened[0].identity if opened else "",
-        instrument=payment.payment_instrument.id[:200] or "none",
+        instrument=payment.payment_instrument.id,
         cents=request.amount_cents,
         not_before=max(start for start, _ in spans if start),
         not_after=min(end for _, end in spans if end),
