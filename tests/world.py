@@ -11,6 +11,7 @@ from unittest.mock import patch
 import asyncpg
 import httpx
 from forking import ForkingSupervisor
+from payer_page import PayerPage
 from servers import fresh_servers
 
 from sparelane.calendar import SYDNEY
@@ -231,6 +232,13 @@ class World:
         Advance first, so that none is still on its way. Reading costs some milliseconds a mail.
         """
         return list(read_mail(Path(self.stack.ready.mailbox), to))
+
+    async def payer(self, bill):
+        """The bill's payer at its page. The customer is given an address of their own."""
+        email = f"{bill['customer_id']}@example.com"
+        customer = f"/v1/customers/{bill['customer_id']}"
+        await self.operator.post(customer, merchant_id=bill["merchant_id"], email=email)
+        return PayerPage(self, bill, email)
 
     async def control(self, **controls):
         _accepted(await self.http.post(f"{self.stack.ready.sandbox}/controls", json=controls))

@@ -25,11 +25,6 @@ async def refusal(merchant, where, **body):
     return answer.status_code, answer.json()["code"]
 
 
-async def pay_on_page(world, bill, **shown):
-    shown = {"version": bill["version"], "amount_cents": bill["amount_cents"], **shown}
-    return await world.http.post(bill["payer_url"], data=shown)
-
-
 async def test_a_draft_or_held_bill_is_charged_only_after_its_release(world, merchant):
     draft, held = await merchant.bill("ok", draft=True), await merchant.bill("ok")
     sent = await merchant.bill("ok", rail="becs", due_date=str(world.today + timedelta(days=9)))
@@ -160,14 +155,12 @@ async def test_each_instalment_has_its_own_notice_and_window(world, merchant):
 
 async def test_pay_now_charges_once_and_only_what_was_shown(world, merchant):
     paid, declined = await merchant.bill("ok"), await merchant.bill("insufficient_funds_once")
-    for shown in {"version": 2}, {"amount_cents": 9_999}:
-        answer = await pay_on_page(world, paid, **shown)
+    payer = await world.payer(paid)
+    for shown in {"version": 2}, {"amount_cents": "99.99"}:
+        answer = await payer.pay(**shown)
         assert (answer.status_code, "has changed" in answer.text) == (409, True)
-    assert (await pay_on_page(world, paid, version="x")).status_code == 422
-    assert (
-        await pay_on_page(world, paid | {"payer_url": paid["payer_url"] + "0"})
-    ).status_code == 404
-    assert [(await pay_on_page(world, paid)).status_code for _ in range(2)] == [303, 409]
+    assert (await payer.pay(version="x")).status_code == 422
+    assert [(await payer.pay()).status_code for _ in range(2)] == [303, 409]
     await merchant.post(path(declined, "pay"), version=1, amount_cents=10_000)
 
     await world.advance()
@@ -184,7 +177,7 @@ async def test_nobody_can_pay_or_retry_while_an_answer_is_lost(world, merchant):
     await world.advance(bill["collect_at"])
     assert [attempt["state"] for attempt in await merchant.attempts(bill)] == ["UNKNOWN"]
     assert await refusal(merchant, path(bill, "retry")) == (409, "PAYMENT_IN_PROGRESS")
-    page = await pay_on_page(world, bill)
+    page = await (await world.payer(bill)).pay()
     assert (page.status_code, "checking with your bank" in page.text) == (409, True)
     assert "<form" not in page.text
 
@@ -197,9 +190,10 @@ async def test_the_payer_authenticates_on_the_page_and_the_bill_is_collected(wor
     bill = await merchant.bill("authentication_required", "ok")
     await world.advance(bill["collect_at"])
     assert "confirm this payment yourself" in (await world.http.get(bill["payer_url"])).text
-    await pay_on_page(world, bill)
+    await (payer := await world.payer(bill)).pay()
     await world.advance()
-    (bank,) = re.findall(r'href="(http[^"]+)"', (await world.http.get(bill["payer_url"])).text)
+    (bank,) = re.findall(r'href="(http[^"]+)"', (await payer.get()).text)
+    assert bank not in (await world.http.get(bill["payer_url"])).text
     assert (await world.http.post(bank)).status_code < 400
     await world.advance()
     assert await world.charges(bill) == [("declined", 10_000), ("succeeded", 10_000)]

@@ -37,7 +37,7 @@ async def test_the_payer_authenticates_and_collection_resumes(world, merchant):
     await world.advance(to=approved["collect_at"])
     for bill in approved, ignored:
         assert (await merchant.refresh(bill))["reason"] == "AUTHENTICATION_REQUIRED"
-        await world.http.post(bill["payer_url"], data={"version": 1, "amount_cents": 10_000})
+        await (await world.payer(bill)).pay()
     await world.advance()
     url, late_url = [
         (await merchant.attempts(bill))[-1]["authenticate_url"] for bill in (approved, ignored)

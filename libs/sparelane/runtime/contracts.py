@@ -13,9 +13,10 @@ from sparelane.attempts.v1 import (
     debit_files_pb2,
     disputes_pb2,
     mandates_pb2,
+    payers_pb2,
     setups_pb2,
 )
-from sparelane.bills.v1 import bills_pb2, customers_pb2
+from sparelane.bills.v1 import bills_pb2, customers_pb2, payer_access_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2, keys_pb2
 from sparelane.ledger.v1 import ledger_pb2, period_books_pb2
@@ -38,8 +39,10 @@ _FILES: Final = (
     keys_pb2,
     customers_pb2,
     bills_pb2,
+    payer_access_pb2,
     mandates_pb2,
     setups_pb2,
+    payers_pb2,
     attempts_pb2,
     agents_pb2,
     disputes_pb2,

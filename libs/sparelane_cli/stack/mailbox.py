@@ -4,29 +4,15 @@ import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
-from email import message_from_bytes, policy
 from pathlib import Path
-from typing import Any
 
-import msgspec
 from aiosmtpd.smtp import SMTP, Envelope
 
 from sparelane.ids import rising_micros
+from sparelane.maildir import NUMBERED, Mail, count_mail, numbered, parse_mail
 from sparelane_cli.stack.ports import HOST
 
 MAILDIR = "mail"
-
-
-class Mail(msgspec.Struct, frozen=True, kw_only=True):
-    message_id: str
-    date: str
-    sender: str
-    reply_to: str
-    to: str
-    subject: str
-    text: str
-    html: str
-    file: str
 
 
 class _Keeper:
@@ -34,8 +20,9 @@ class _Keeper:
 
     def __init__(self, maildir: Path) -> None:
         self._maildir = maildir
-        for part in "tmp", "new", "cur":
+        for part in "tmp", "new", "cur", NUMBERED:
             (maildir / part).mkdir(parents=True, exist_ok=True)
+        self._count = count_mail(maildir)
 
     async def handle_DATA(self, server: SMTP, session: object, envelope: Envelope) -> str:
         content = (envelope.original_content or b"").replace(b"\r\n", b"\n")
@@ -43,6 +30,8 @@ class _Keeper:
             seconds, micros = divmod(rising_micros(), 10**6)
             draft = self._maildir / "tmp" / f"{seconds}.M{micros:06}P{os.getpid()}.sparelane"
             draft.write_bytes(_delivered_to(address) + content)
+            numbered(self._maildir, self._count + 1).hardlink_to(draft)
+            self._count += 1
             draft.rename(self._maildir / "new" / draft.name)
         return "250 OK"
 
@@ -68,20 +57,4 @@ def read_mail(maildir: Path, to: str | None = None) -> Iterator[Mail]:
     wanted = b"" if to is None else _delivered_to(to)
     for path in sorted([*maildir.glob("new/*"), *maildir.glob("cur/*")], key=lambda p: p.name):
         if (content := path.read_bytes()).startswith(wanted):
-            yield _parse(content, path)
-
-
-def _parse(content: bytes, path: Path) -> Mail:
-    message: Any = message_from_bytes(content, policy=policy.default)
-    text, html = (message.get_body([kind]) for kind in ("plain", "html"))
-    return Mail(
-        message_id=str(message.get("Message-ID", "")),
-        date=str(message.get("Date", "")),
-        sender=str(message.get("From", "")),
-        reply_to=str(message.get("Reply-To", "")),
-        to=str(message.get("Delivered-To", "")),
-        subject=str(message.get("Subject", "")),
-        text=text.get_content() if text else "",
-        html=html.get_content() if html else "",
-        file=str(path),
-    )
+            yield parse_mail(content, path)

@@ -63,7 +63,7 @@ class Stack:
             clock=clock,
             replicas=replicas,
             providers=providers,
-            settings=settings,
+            settings={"MAILBOX": str(mailbox), **(settings or {})},
             profiles=profiles,
         )
         # Entered last, so the services drain while their servers are still there.

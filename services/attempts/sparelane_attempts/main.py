@@ -20,6 +20,7 @@ from sparelane_attempts import (
     mandate_views,
     mandates,
     method_news,
+    payers,
     policies,
     provider_views,
     setup_checks,
@@ -91,6 +92,7 @@ def build(service: Service) -> None:
     service.read_of_bill(attempts_pb2.ListDecisionsRequest, views.list_decisions)
     _serve_disputes(service, providers)
     _serve_setups(service, providers, tokens)
+    payers.serve_payers(service, providers)
 
 
 def _serve_setups(service: Service, providers: Providers, tokens: Tokens) -> None:

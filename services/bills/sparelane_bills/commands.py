@@ -8,6 +8,7 @@ from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.payer import PAYER
 from sparelane.runtime.reads import is_owned
 from sparelane.runtime.writes import Command
 from sparelane_bills import requests
@@ -38,7 +39,7 @@ async def apply(
         if isinstance(made := decide(bill, item, tx.now), Refusal):
             return made
         changes.add(made)
-        return views.bill(changes.bills[bill.id])
+        return views.bill(changes.bills[bill.id], tx.now)
 
     locked = await BILLS.by_id(tx, (item.request.id for item in items), lock=True)
     async with changing(tx, locked.values()) as changes:
@@ -70,19 +71,17 @@ def set_plan(bill: Bill, command: Command[pb.SetPlanRequest], now: datetime) -> 
 
 
 async def prepare_payments(
-    views: Views, database: Database, client: Client, commands: list[Command[pb.PayBillRequest]]
+    database: Database, client: Client, commands: list[Command[pb.PayBillRequest]]
 ) -> list[Payment]:
     asked = [command.request for command in commands]
     bills = await database.transact(lambda tx: BILLS.by_id(tx, (each.id for each in asked)))
     questions = (question(bills[each.id], each.amount_cents) for each in asked if each.id in bills)
     covers = await check_mandates(client, questions)
-    return [Payment(each, covers, views.is_token_of(each.id, each.payer_token)) for each in asked]
+    return [Payment(each.request, covers, each.caller.key_id == PAYER) for each in commands]
 
 
 def pay(bill: Bill, payment: Payment, now: datetime) -> Decided:
     request, covers, payer_present = payment
-    if request.payer_token and not payer_present:
-        return not_found("bill", request.id)
     return requests.pay_now(
         bill,
         covers.get(question(bill, request.amount_cents)),

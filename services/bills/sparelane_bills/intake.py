@@ -102,7 +102,7 @@ async def submit_bills(views: Views, tx: Tx, batch: list[Submission]) -> list[Re
         if made and bill.reason == CHECK_PENDING and (cover := covers.get(question(bill))):
             changes.add(decide.decide_cover(bill, cover, merchant.timing, now=tx.now))
             planned.append(cover)
-        return Result(bill=views.bill(changes.bills[bill.id]), change=change)
+        return Result(bill=views.bill(changes.bills[bill.id], tx.now), change=change)
 
     async with changing(tx, locked) as changes:
         results = list(map(submit, batch))

@@ -8,6 +8,8 @@ from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
 from sparelane_bills import commands, cover, customers, external, intake, leases, outlook, proposals
+from sparelane_bills.payer_access import serve_payers
+from sparelane_bills.payer_rules import Signer
 from sparelane_bills.store import BILLS, HISTORY
 from sparelane_bills.views import Views, find_changes, list_changes
 
@@ -17,13 +19,14 @@ class BillsSettings(Environment):
 
 
 def build(service: Service) -> None:
-    views = Views(BillsSettings().public_url, service.secret("payer links"))
+    signer = Signer(service.secret("payer links"))
+    views = Views(BillsSettings().public_url, signer)
     service.history.append(HISTORY)
     _serve_customers(service)
     _serve_changes(service, views)
+    serve_payers(service, views, signer)
 
     service.read(pb.GetBillRequest, views.get_bill)
-    service.read(pb.GetPayerBillRequest, views.get_payer_bill)
     service.read(pb.GetAddresseesRequest, views.get_addressees)
     service.read(pb.CheckPaymentsRequest, proposals.check_payments)
     service.read(pb.ListBillsRequest, views.list_bills)
@@ -90,7 +93,7 @@ def _serve_changes(service: Service, views: Views) -> None:
         pb.PayBillRequest,
         partial(commands.apply, views, commands.pay),
         batch=pb.BatchPayBillsRequest,
-        prepare=partial(commands.prepare_payments, views, service.database, service.client),
+        prepare=partial(commands.prepare_payments, service.database, service.client),
     )
     service.write(
         pb.RecordExternalPaymentRequest,

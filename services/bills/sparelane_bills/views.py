@@ -1,7 +1,6 @@
 """Bills as callers see them."""
 
-import hmac
-from datetime import date
+from datetime import date, datetime
 
 from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.bills.v1.customers_pb2 import Customer
@@ -13,22 +12,18 @@ from sparelane.runtime.tables import any_of
 from sparelane_bills import store
 from sparelane_bills.bill import Bill
 from sparelane_bills.changes import bill_message
+from sparelane_bills.payer_rules import Signer
 from sparelane_bills.store import BILLS, CUSTOMERS, HISTORY
 
 
 class Views:
-    def __init__(self, public_url: str, link_secret: bytes) -> None:
+    def __init__(self, public_url: str, signer: Signer) -> None:
         self._public_url = public_url.rstrip("/")
-        self._link_secret = link_secret
+        self._signer = signer
 
-    def bill(self, bill: Bill) -> pb.Bill:
-        return bill_message(bill, payer_url=f"{self._public_url}/pay/{self._token(bill.id)}")
-
-    def _token(self, bill_id: str) -> str:
-        return f"{bill_id}.{hmac.digest(self._link_secret, bill_id.encode(), 'sha256')[:16].hex()}"
-
-    def is_token_of(self, bill_id: str, token: str) -> bool:
-        return hmac.compare_digest(token.encode(), self._token(bill_id).encode())
+    def bill(self, bill: Bill, now: datetime) -> pb.Bill:
+        link = self._signer.link(bill.id, created_at=bill.created_at, now=now)
+        return bill_message(bill, payer_url=f"{self._public_url}/pay/{link}")
 
     async def get_addressees(
         self, tx: Tx, request: pb.GetAddresseesRequest
@@ -37,7 +32,8 @@ class Views:
         customers = await CUSTOMERS.by_id(tx, (bill.customer_id for bill in bills))
         addressees = {
             bill.id: pb.GetAddresseesResponse.Addressee(
-                bill=self.bill(bill), customer=to_message(Customer, customers[bill.customer_id])
+                bill=self.bill(bill, tx.now),
+                customer=to_message(Customer, customers[bill.customer_id]),
             )
             for bill in bills
         }
@@ -47,13 +43,7 @@ class Views:
         bill = await get(tx, BILLS, "bill", request.id, request.merchant_id)
         if request.customer_id not in ("", bill.customer_id):
             raise not_found("bill", request.id)
-        return self.bill(bill)
-
-    async def get_payer_bill(self, tx: Tx, request: pb.GetPayerBillRequest) -> pb.Bill:
-        bill_id = request.token.partition(".")[0]
-        if not self.is_token_of(bill_id, request.token):
-            raise not_found("bill", bill_id)
-        return await self.get_bill(tx, pb.GetBillRequest(id=bill_id))
+        return self.bill(bill, tx.now)
 
     async def list_bills(self, tx: Tx, request: pb.ListBillsRequest) -> pb.ListBillsResponse:
         due = BILLS.c.due_date
@@ -67,7 +57,7 @@ class Views:
             due_to=lambda day: due <= date.fromisoformat(day),
             updated_since=lambda time: BILLS.c.updated_at >= instant(time),
         )
-        return pb.ListBillsResponse(data=map(self.bill, bills), next_cursor=cursor)
+        return pb.ListBillsResponse(data=[self.bill(b, tx.now) for b in bills], next_cursor=cursor)
 
 
 async def list_changes(tx: Tx, request: pb.ListBillChangesRequest) -> pb.ListBillChangesResponse:

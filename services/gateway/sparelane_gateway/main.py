@@ -26,7 +26,6 @@ from sparelane_gateway import (
     keys,
     merchants,
     openapi,
-    pages,
     problems,
     rest,
     sessions,
@@ -35,6 +34,7 @@ from sparelane_gateway import (
 from sparelane_gateway.bodies import Admission
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.csv_route import with_csv
+from sparelane_gateway.sandbox_desk import serve_sandbox_desk
 from sparelane_gateway.status import serve_status
 from sparelane_gateway.upload_route import UploadRoute
 from sparelane_gateway.web.routes import add_pages
@@ -59,6 +59,7 @@ def build(service: Service) -> None:
         keeper = ClockKeeper(service)
         service.answer(pb.AdvanceClockRequest, keeper.advance)
         service.answer(pb.GetClockRequest, keeper.read)
+        serve_sandbox_desk(service)
     serve_http(service, observed(_app(service, site)))
 
 
@@ -99,7 +100,6 @@ def _app(service: Service, site: Site) -> Starlette:
     )
     for route in routes:
         app.add_route(route.path, route.serve, [route.method])
-    app.add_route("/pay/{token}", partial(pages.serve, service.client), ["GET", "POST"])
 
     add_pages(app, site)
 

@@ -24,7 +24,7 @@ from sparelane.runtime.service import Service
 from sparelane.runtime.session import is_abandoned
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.timers import Due, sleep_seconds
-from sparelane_notifier.mail import Person, build_mail, is_address
+from sparelane_notifier.mail import Person, is_address
 from sparelane_notifier.mail_server import Mail, MailServer, MailSettings
 from sparelane_notifier.notices import NOTICES, QUEUE, TRIES
 from sparelane_notifier.notices_rules import (
@@ -34,7 +34,7 @@ from sparelane_notifier.notices_rules import (
     after_try,
     why_superseded,
 )
-from sparelane_notifier.notices_text import Addressee, sender_name, write_notice
+from sparelane_notifier.notices_text import Addressee, address_mail, write_notice
 
 # Bounds what a crash can send twice, and how long another merchant waits for its turn.
 MAILS_MAX: Final = 100
@@ -188,15 +188,14 @@ class Sender:
             return Result("SUPERSEDED", reason)
         if not is_address(customer.email):
             return Result("FAILED", "BAD_ADDRESS")
-        content = build_mail(
+        return address_mail(
             write_notice(notice, addressee, merchant, approval),
-            sender=Person(sender_name(merchant), self._server.sender),
+            merchant,
+            sender=self._server.sender,
             to=Person(customer.name, customer.email),
-            reply_to=merchant.brand.reply_to if is_address(merchant.brand.reply_to) else "",
             key=notice.id,
             at=local,
         )
-        return Mail(notice.id, customer.email, content)
 
     async def _record(self) -> None:
         if self._unrecorded:

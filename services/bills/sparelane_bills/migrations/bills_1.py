@@ -20,6 +20,16 @@ def upgrade() -> None:
     );
     CREATE INDEX ON customers (merchant_id, id);
 
+    CREATE TABLE payer_gates (
+        id text PRIMARY KEY,
+        code_digest text NOT NULL,
+        email_digest text NOT NULL,
+        code_expires_at timestamptz,
+        guesses_left bigint NOT NULL CHECK (guesses_left >= 0),
+        codes_sent_at jsonb NOT NULL,
+        links_sent_at jsonb NOT NULL
+    );
+
     CREATE TABLE bills (
         id text PRIMARY KEY,
         merchant_id text NOT NULL,

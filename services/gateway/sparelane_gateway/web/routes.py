@@ -6,11 +6,11 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 
-from sparelane_gateway.web import sign_in
+from sparelane_gateway.web import payer, sign_in
 from sparelane_gateway.web.site import Site
 from sparelane_gateway.web.templating import ICON, STYLE, STYLE_PATH
 
-SECTIONS: Final = (sign_in.pages,)
+SECTIONS: Final = (sign_in.pages, payer.pages)
 
 
 def add_pages(app: Starlette, site: Site) -> None:
