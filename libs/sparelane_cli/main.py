@@ -18,6 +18,7 @@ from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
 from sparelane_cli.options import AsJson, Data, Url
 from sparelane_cli.providers.commands import providers
+from sparelane_cli.secrets import make_secrets
 from sparelane_cli.stack.files import DEFAULT_DATA
 from sparelane_cli.stack.names import ServiceName
 from sparelane_cli.statements.commands import statements
@@ -33,6 +34,7 @@ app.add_typer(import_commands)
 app.add_typer(archive, name="archive")
 app.add_typer(bank_files, name="bank-files")
 app.command()(close)
+app.command("secrets")(make_secrets)
 app.add_typer(bench, name="bench")
 app.add_typer(providers, name="providers")
 app.add_typer(statements, name="statements")
@@ -96,9 +98,13 @@ def migrate(name: Service) -> None:
     import asyncpg
 
     from sparelane.runtime.migrate import migrate
+    from sparelane.runtime.tls import require_database_tls
+    from sparelane_cli.settings import explaining_settings
 
     if not (url := os.environ.get("SPARELANE_DATABASE_URL")):
         raise Failure("SPARELANE_DATABASE_URL is not set.")
+    with explaining_settings():
+        require_database_tls(url)
     try:
         asyncio.run(migrate(name, url))
     except (OSError, asyncpg.PostgresError) as error:

@@ -144,7 +144,7 @@ def test_bad_command_names_the_cause(arguments, cause):
 
 
 def test_missing_settings_are_named_and_no_value_is_shown():
-    result = sparelane("serve", "bills", SPARELANE_OPERATOR_KEY="hunter2")
+    result = sparelane("serve", "bills", SPARELANE_SERVICE_KEY="hunter2")
     assert result.returncode == 1
     assert "SPARELANE_DATABASE_URL is not set" in result.stderr
     assert "hunter2" not in result.stderr

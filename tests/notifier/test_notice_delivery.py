@@ -70,7 +70,7 @@ class Post:
     def __init__(self, lab):
         self.lab, self.smtp, self.now = lab, Smtp(lab), NOW
         self.changes, self.lookups = {}, 0
-        self.client = Client({"notifier": lab.peers["notifier"]}, "service".ljust(32, "0"))
+        self.client = Client({"notifier": lab.peers["notifier"]}, lab.keys.service_key("gateway"))
         lab.exits.push_async_callback(self.client.close)
 
     async def addressees(self, request):

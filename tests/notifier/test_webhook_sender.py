@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from merchant_server import merchant_server
 from processes import until
-from runtime.conftest import lab, servers  # noqa: F401 - fixtures
+from runtime.conftest import Lab, lab, servers  # noqa: F401 - fixtures
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
@@ -40,7 +40,7 @@ def start(lab):  # noqa: F811
 
 
 async def ask(service, request, response):
-    key = service.settings.operator_key.get_secret_value()
+    key = Lab.keys.operator
     return await service.client.call(request, response, to="notifier", key=key)
 
 

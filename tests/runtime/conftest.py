@@ -11,12 +11,15 @@ import sqlalchemy as sa
 from samples import NOW
 from servers import fresh_servers
 
+from sparelane.runtime.faults import together
 from sparelane.runtime.migrate import migrate
 from sparelane.runtime.serve import run
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Settings
 from sparelane_cli.stack.databases import ensure_database
+from sparelane_cli.stack.keys import Keys
 from sparelane_cli.stack.names import SERVICES
+from sparelane_cli.stack.nats import url_of
 from sparelane_cli.stack.ports import HOST, reserve_port
 from sparelane_cli.stack.profiles import sandbox_profile
 
@@ -24,6 +27,8 @@ _numbers = itertools.count()
 
 
 class Lab:
+    keys = Keys(**{name: name.ljust(32, "0") for name in Keys.__struct_fields__})
+
     def __init__(self, servers, exits):
         self.servers = servers
         self.exits = exits
@@ -44,19 +49,17 @@ class Lab:
         """With no handlers, and not running."""
         settings = {
             "database_url": given.get("database_url") or await self.new_database(name),
-            "nats_url": self.servers.nats_url,
+            "nats_url": url_of(name, self.servers.nats_url),
             "listen": self.peers[name],
             "peers": self.peers,
-            **{
-                f"{each}_key": each.ljust(32, "0") for each in ("operator", "service", "encryption")
-            },
+            **self.keys.settings(name),
+            "drain_seconds": 2,
             "sandbox": True,
             "clock": NOW,
         }
         service = Service(name, Settings(**settings | given))
         self.exits.push_async_callback(service.database.engine.dispose)
-        async with service.database.engine.begin() as db:
-            await service.database.clock.start(db)
+        await service.unlock()
         return service
 
     async def built(self, name, **given):
@@ -67,7 +70,7 @@ class Lab:
     @asynccontextmanager
     async def running(self, service):
         task = asyncio.create_task(run(service))
-        await service.session.connected.wait()
+        await together(service.session.connected.wait(), asyncio.shield(task))
         try:
             yield service
         finally:

@@ -110,7 +110,7 @@ async def test_a_csv_that_cannot_be_finished_does_not_look_whole(lab, monkeypatc
 
     gateway = await lab.start(await lab.built("gateway"))
     monkeypatch.setattr(gateway.client, "call", ledger)
-    key, received = gateway.settings.operator_key.get_secret_value(), []
+    key, received = lab.keys.operator, []
     async with httpx.AsyncClient(
         base_url=f"http://{os.environ['SPARELANE_HTTP_LISTEN']}",
         headers={"Authorization": f"Bearer {key}"},

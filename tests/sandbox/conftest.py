@@ -146,7 +146,7 @@ async def running(tmp_path_factory):
         await migrate("sandbox", url)
         supervisor = await exits.enter_async_context(Supervisor(data / "logs", pids.__setitem__))
         await services.start(supervisor, "sandbox", url)
-        client = Client({"sandbox": services.grpc["sandbox"][0]}, keys.service)
+        client = Client({"sandbox": services.grpc["sandbox"][0]}, keys.service_key("gateway"))
         exits.push_async_callback(client.close)
         http = aiohttp.ClientSession(
             services.url("sandbox"),

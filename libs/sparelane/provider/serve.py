@@ -47,7 +47,7 @@ def serve_payments(
             dispatcher = Dispatcher(service, owner, adapter, rate, action, capacity)
             service.loops[dispatcher.lane] = dispatcher.run
             service.next_due[dispatcher.lane] = dispatcher.next_at
-            service.on_stop.insert(0, dispatcher.drain)
+            service.on_drain.append(dispatcher.drain)
 
     c = owner.table.c
     in_flight = sa.select(sa.func.count()).where(CALLS.c.claimed_by.is_not(None))

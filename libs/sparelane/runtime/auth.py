@@ -31,7 +31,7 @@ from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.limits import Rates
 from sparelane.runtime.session import Session
-from sparelane.runtime.settings import Settings
+from sparelane.runtime.settings import OPERATOR_HOLDER, Settings
 
 KEY_PREFIX: Final = "spl_"
 KEY_ENDED: Final = ("key.rotated", "key.revoked")
@@ -122,16 +122,17 @@ class Authenticator:
     def __init__(self, settings: Settings, client: Client, database: Database) -> None:
         self._client = client
         self._database = database
-        self._own = {
-            key_digest(settings.operator_key.get_secret_value()): _Known(ROOT),
-            key_digest(settings.service_key.get_secret_value()): _Known(SPARELANE),
+        self._holders = {
+            bytes.fromhex(digest): holder
+            for holder, digests in settings.key_digests.items()
+            for digest in digests
         }
         self._rates = Rates(settings.key_calls_per_second)
         self.forget()
 
-    def is_a_service(self, key: str) -> bool:
-        known = self._own.get(key_digest(key))
-        return known is not None and known.caller.role == SERVICE
+    def service_with(self, key: str) -> str | None:
+        holder = self._holders.get(key_digest(key))
+        return None if holder == OPERATOR_HOLDER else holder
 
     def forget(self) -> None:
         self._issued: TTLCache[bytes, _Known] = TTLCache(100_000, _REMEMBER_SECONDS)
@@ -144,15 +145,20 @@ class Authenticator:
                 await told.wait()
 
     async def admit(self, key: str, roles: Collection[int], scope: int = READ) -> Caller:
-        """Counts a call against the key's rate. The deployment's own keys have none."""
+        """Counts a call against the key's rate. The root key has none."""
         caller = await self.check(key, roles, scope)
-        if caller.role != SERVICE and caller.key_id != ROOT.key_id:
+        if caller.key_id != ROOT.key_id:
             self._rates.take(caller.key_id)
         return caller
 
     async def check(self, key: str, roles: Collection[int], scope: int = READ) -> Caller:
+        """For people. Only the gRPC server admits a service."""
         digest = key_digest(key)
-        known = self._own.get(digest) or self._issued.get(digest)
+        holder = self._holders.get(digest)
+        if holder not in (None, OPERATOR_HOLDER):
+            detail = "A service's key works only for the gRPC calls that are declared for it."
+            raise Refusal("PERMISSION_DENIED", "PERMISSION_DENIED", detail)
+        known = _Known(ROOT) if holder else self._issued.get(digest)
         if known is None and key.startswith(KEY_PREFIX):
             known = await self._ask(digest)
         # A revoked agent ends at once. Its writes are checked again under its row's lock.

@@ -1,7 +1,6 @@
 """JetStream carries the logs. It may lose anything: PostgreSQL is the truth."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Final
@@ -10,26 +9,22 @@ import nats
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import DeliverPolicy
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
 from sparelane.core.v1.core_pb2 import LogEntry
-from sparelane.runtime import log
+from sparelane.runtime import faults, log, tls
 from sparelane.runtime.consumer import Consumer
-from sparelane.runtime.database import Database
-from sparelane.runtime.faults import together
-from sparelane.runtime.session import Session
+from sparelane.runtime.permissions import inbox, stream, subject
+from sparelane.runtime.service import Service
 from sparelane.runtime.tail import tail
 
 STREAM_BYTES_MAX: Final = 256 * 2**20
+STREAM_REPLICAS: Final = 3
+# nats-server's JSStreamReplicasNotSupportedErr.
+_NOT_A_CLUSTER: Final = 10074
 
 
-def subject(producer: str) -> str:
-    return f"sparelane.events.{producer}"
-
-
-async def exchange(
-    url: str, name: str, database: Database, session: Session, consumers: Sequence[Consumer]
-) -> None:
+async def exchange(service: Service) -> None:
     """Publishes this service's log and feeds its consumers, until the connection is lost."""
     closed = asyncio.Event()
 
@@ -37,60 +32,85 @@ async def exchange(
         closed.set()
 
     async def on_error(error: Exception) -> None:
-        """The connection closes next, and the caller starts again."""
+        """After any other, the connection closes and the caller starts again."""
+        if "permissions violation" in str(error):
+            faults.log.error("%s. Give NATS the users of this release's nats-users.conf.", error)
 
+    servers = tls.nats_servers(service.settings)
+    certificates = service.certificates if servers[0].startswith("tls://") else None
     # A broker that comes back may be empty, so all is set up afresh and nothing is resumed.
     connection = await nats.connect(
-        url,
+        servers,
+        name=service.name,
+        tls=certificates and certificates.client_context,
+        inbox_prefix=inbox(service.name),
         allow_reconnect=False,
         max_reconnect_attempts=1,
         reconnect_time_wait=0.1,
+        # A node whose machine has gone closes no connection.
+        ping_interval=5,
         closed_cb=on_closed,
         error_cb=on_error,
     )
     try:
         jetstream = connection.jetstream()
-        for consumer in consumers:
-            await jetstream.subscribe(
-                subject(consumer.producer),
-                stream=await _stream(jetstream, consumer.producer),
-                cb=partial(_deliver, consumer),
-                ordered_consumer=True,
-                deliver_policy=DeliverPolicy.LAST,
-            )
-        await together(_relay(jetstream, name, database, session), closed.wait())
+        feeds = (_feed(jetstream, consumer, closed) for consumer in service.consumers)
+        await faults.together(_relay(jetstream, service), *feeds, closed.wait())
     finally:
         await connection.close()
 
 
-async def _stream(jetstream: JetStreamContext, producer: str) -> str:
-    name = f"SPARELANE_{producer.upper()}"
-    try:
-        await jetstream.stream_info(name)
-    except NotFoundError:
-        await jetstream.add_stream(
-            name=name, subjects=[subject(producer)], max_bytes=STREAM_BYTES_MAX
-        )
-    return name
+async def _feed(jetstream: JetStreamContext, consumer: Consumer, closed: asyncio.Event) -> None:
+    pause_seconds = 0.05
+    while True:
+        # Only its producer may make a stream.
+        with suppress(NotFoundError):
+            await jetstream.subscribe(
+                subject(consumer.producer),
+                stream=stream(consumer.producer),
+                cb=partial(_deliver, consumer),
+                ordered_consumer=True,
+                deliver_policy=DeliverPolicy.LAST,
+            )
+            break
+        await asyncio.sleep(pause_seconds := min(pause_seconds * 1.5, 1))
+    await closed.wait()
 
 
 async def _deliver(consumer: Consumer, message: Msg) -> None:
     consumer.deliver(LogEntry.FromString(message.data))
 
 
-async def _relay(
-    jetstream: JetStreamContext, name: str, database: Database, session: Session
-) -> None:
-    stream = await _stream(jetstream, name)
+async def _ensure_stream(jetstream: JetStreamContext, name: str) -> None:
+    with suppress(NotFoundError):
+        await jetstream.stream_info(stream(name))
+        return
+    add = partial(
+        jetstream.add_stream,
+        name=stream(name),
+        subjects=[subject(name)],
+        max_bytes=STREAM_BYTES_MAX,
+    )
+    try:
+        await add(num_replicas=STREAM_REPLICAS)
+    except APIError as error:
+        if error.err_code != _NOT_A_CLUSTER:
+            raise
+        await add()
+
+
+async def _relay(jetstream: JetStreamContext, service: Service) -> None:
+    name, database = service.name, service.database
+    await _ensure_stream(jetstream, name)
     async with database.engine.connect() as db:
         epoch, head = await log.head(db)
     # In a new stream, the last entry shows subscribers the gap, which they fill from ReadEvents.
     published = head - 1
     with suppress(NotFoundError):
         last = LogEntry.FromString(
-            (await jetstream.get_last_msg(stream, subject(name))).data or b""
+            (await jetstream.get_last_msg(stream(name), subject(name))).data or b""
         )
         if last.epoch == epoch:
             published = last.last_sequence
-    async for entry in tail(database, session, after=published, follow=True):
+    async for entry in tail(database, service.session, after=published, follow=True):
         await jetstream.publish(subject(name), entry.SerializeToString())

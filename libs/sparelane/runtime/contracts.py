@@ -69,6 +69,7 @@ class Rpc(NamedTuple):
     request: type[Message]
     response: type[Message]
     roles: frozenset[int]
+    callers: frozenset[str]
     scope: int
     is_write: bool
 
@@ -80,13 +81,17 @@ def _read() -> Iterator[Rpc]:
                 options = method.GetOptions().Extensions
                 is_write = "idempotency_key" in method.input_type.fields_by_name
                 usual_scope = core_pb2.BILLING if is_write else core_pb2.READ
+                callers = frozenset(options[core_pb2.callers])
                 yield Rpc(
                     descriptor=method,
                     owner=service.full_name.split(".")[1],
                     path=f"/{service.full_name}/{method.name}",
                     request=GetMessageClass(method.input_type),
                     response=GetMessageClass(method.output_type),
-                    roles=frozenset(options[core_pb2.roles]),
+                    roles=frozenset(
+                        [*options[core_pb2.roles], *(core_pb2.SERVICE for _ in callers)]
+                    ),
+                    callers=callers,
                     scope=options[core_pb2.scope] or usual_scope,
                     is_write=is_write,
                 )

@@ -7,7 +7,6 @@ from typing import Final, TypeVar
 
 from asyncpg import PostgresError
 from google.protobuf.message import Message
-from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
@@ -124,9 +123,14 @@ class Tx:
 
 def connect(url: str, settings: dict[str, str]) -> AsyncEngine:
     return create_async_engine(
-        make_url(url).set(drivername="postgresql+asyncpg"),
-        # A service has more statements than the default of 100, and would prepare them again.
-        connect_args={"server_settings": settings, "prepared_statement_cache_size": 500},
+        "postgresql+asyncpg://",
+        connect_args={
+            # Whole, as only asyncpg understands its sslmode and the like.
+            "dsn": url,
+            "server_settings": settings,
+            # A service has more statements than the default of 100, and would prepare them again.
+            "prepared_statement_cache_size": 500,
+        },
         pool_size=8,
         max_overflow=4,
         pool_use_lifo=True,

@@ -1,7 +1,8 @@
 """The gRPC server: authentication, errors, health and reflection around each call."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, Final
@@ -9,17 +10,21 @@ from typing import Any, Final
 import grpc
 from google.protobuf.message import DecodeError, Message
 from google.rpc import code_pb2, error_details_pb2, status_pb2
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1.health import SERVICE_NAME as HEALTH
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from grpc_status import rpc_status
 
 from sparelane.core.v1.core_pb2 import READ, Role
 from sparelane.refusal import Refusal
-from sparelane.runtime import incoming, limits
-from sparelane.runtime.auth import Authenticator, Caller, bearer_key
-from sparelane.runtime.client import MESSAGE_BYTES_MAX
+from sparelane.runtime import incoming, limits, permissions
+from sparelane.runtime.auth import SPARELANE, Caller, bearer_key
+from sparelane.runtime.client import KEEPALIVE_MS, MESSAGE_BYTES_MAX, SERVICE_NOT_ALLOWED
 from sparelane.runtime.contracts import Rpc
-from sparelane.runtime.faults import is_transient, log
+from sparelane.runtime.faults import is_transient, log, together
+from sparelane.runtime.health import Health
+from sparelane.runtime.service import Service
+from sparelane.runtime.settings import Misconfigured
+from sparelane.runtime.tls import Certificates
 
 Unary = Callable[[Caller, Any], Awaitable[Message]]
 Streaming = Callable[[Caller, Any], AsyncIterator[Message]]
@@ -29,6 +34,10 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _CALLS_MAX: Final = 8192
 # A refusal travels in trailers, which a client drops above 8 kB.
 _DETAIL_BYTES_MAX: Final = 1500
+# A caller looks for new replicas, and shows its certificate again, when a connection ends.
+CONNECTION_AGE_MS: Final = 30_000
+# For balancers to hear that a replica is leaving. gRPC cancels a call that crosses its shutdown.
+_NOTICE_SECONDS: Final = 0.25
 
 
 def refusal_for(error: Exception) -> Refusal:
@@ -44,38 +53,48 @@ def refusal_for(error: Exception) -> Refusal:
 
 
 class Server:
-    def __init__(self, authenticator: Authenticator, handlers: Mapping[Rpc, Any]) -> None:
-        self._authenticator = authenticator
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._authenticator = service.authenticator
+        self._leaving = asyncio.Event()
         self._room = limits.Room()
         # Calls that have been let in depend on these, so no caller may crowd them out.
         self._services_room = limits.Room(4 * limits.ROOM_BYTES)
-        self.health = health.aio.HealthServicer()
         self.grpc = grpc.aio.server(
             options=[
                 ("grpc.max_receive_message_length", MESSAGE_BYTES_MAX),
                 ("grpc.so_reuseport", 0),
+                ("grpc.max_connection_age_ms", CONNECTION_AGE_MS),
+                ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
             ],
             maximum_concurrent_rpcs=_CALLS_MAX,
         )
         services: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        for rpc, handler in handlers.items():
+        for rpc, handler in service.handlers.items():
             method = rpc.descriptor
             wrap = self._streaming if method.server_streaming else self._unary
             services[method.containing_service.full_name][method.name] = wrap(rpc, handler)
         self.grpc.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(*service) for service in services.items()]
+            [grpc.method_handlers_generic_handler(*each) for each in services.items()]
         )
-        health_pb2_grpc.add_HealthServicer_to_server(self.health, self.grpc)
-        self._names = [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        self._names = [*services, HEALTH, reflection.SERVICE_NAME]
+        self.health = Health(self.grpc, self._names)
         self._add_reflection()
 
-    async def set_serving(self, serving: bool) -> None:
-        answers = health_pb2.HealthCheckResponse
-        for name in ("", *self._names):
-            await self.health.set(name, answers.SERVING if serving else answers.NOT_SERVING)
+    async def start(self) -> None:
+        address, certificates = self._service.settings.listen, self._service.certificates
+        await listen(self.grpc, "SPARELANE_LISTEN", address, certificates)
+
+    async def stop(self) -> None:
+        """Returns once the calls in flight are answered."""
+        self.health.set_serving(False)
+        if self.health.watchers and not self._leaving.is_set():
+            await asyncio.sleep(_NOTICE_SECONDS)
+        self._leaving.set()
+        await self.grpc.stop(self._service.settings.drain_seconds)
 
     def _room_for(self, key: str) -> limits.Room:
-        return self._services_room if self._authenticator.is_a_service(key) else self._room
+        return self._services_room if self._authenticator.service_with(key) else self._room
 
     def _hold_rows(self, rows: int, context: Context) -> AbstractContextManager[None]:
         """Room for an answer that is far larger than its request."""
@@ -84,26 +103,42 @@ class Server:
 
     @asynccontextmanager
     async def _admitted(
-        self, name: str, roles: Collection[int], scope: int, context: Context, size_bytes: int = 0
+        self, rpc: Rpc | None, context: Context, size_bytes: int = 0
     ) -> AsyncIterator[Caller]:
+        """Reflection has no `rpc`."""
         headers: dict[str, Any] = dict(context.invocation_metadata() or ())
         key = _key_in(headers)
         room = self._room_for(key)
+        name = rpc.path[1:] if rpc else reflection.SERVICE_NAME
         with incoming.answering(name, headers) as outcome:
             try:
                 if size_bytes > limits.BODY_BYTES_MAX and room is self._room:
                     detail = f"A message may be {limits.BODY_BYTES_MAX} bytes at most."
                     raise Refusal("INVALID_ARGUMENT", "BODY_TOO_LARGE", detail)
                 with room.hold(key, limits.weigh(size_bytes)):
-                    yield await self._authenticator.admit(key, roles, scope)
+                    yield await self._admit(key, rpc, context)
             except Exception as error:
                 outcome.status = (refusal := refusal_for(error)).status
                 await _abort(context, refusal)
 
+    async def _admit(self, key: str, rpc: Rpc | None, context: Context) -> Caller:
+        if rpc is None:
+            return await self._authenticator.admit(key, Role.values(), READ)
+        if (caller := self._authenticator.service_with(key)) is None:
+            return await self._authenticator.admit(key, rpc.roles, rpc.scope)
+        # Every service that is called sees the caller's key, and must not be able to use it.
+        if self._service.certificates and caller.encode() not in (context.peer_identities() or ()):
+            detail = f"The key of {caller} works only with a certificate for the name {caller}."
+            raise Refusal("PERMISSION_DENIED", SERVICE_NOT_ALLOWED, detail)
+        try:
+            permissions.check_call(caller, rpc, to=self._service.name)
+        except permissions.Undeclared as error:
+            raise Refusal("PERMISSION_DENIED", SERVICE_NOT_ALLOWED, str(error)) from None
+        return SPARELANE
+
     def _unary(self, rpc: Rpc, handler: Unary) -> Any:
         async def serve(content: bytes, context: Context) -> bytes:
-            name = rpc.path[1:]
-            async with self._admitted(name, rpc.roles, rpc.scope, context, len(content)) as caller:
+            async with self._admitted(rpc, context, len(content)) as caller:
                 request = _parse(rpc, content)
                 rows = _rows_asked(request)
                 with self._hold_rows(rows, context) if rows else nullcontext():
@@ -114,16 +149,24 @@ class Server:
         return grpc.unary_unary_rpc_method_handler(serve)
 
     def _streaming(self, rpc: Rpc, handler: Streaming) -> Any:
-        async def serve(content: bytes, context: Context) -> None:
-            name = rpc.path[1:]
-            async with self._admitted(name, rpc.roles, rpc.scope, context, len(content)) as caller:
-                key = _key_in(dict(context.invocation_metadata() or ()))
-                with self._hold_rows(limits.ITEMS_MAX, context):
-                    async for answer in handler(caller, _parse(rpc, content)):
-                        # A stream can outlast its key.
+        async def write(caller: Caller, request: Message, context: Context) -> None:
+            key = _key_in(dict(context.invocation_metadata() or ()))
+            with self._hold_rows(limits.ITEMS_MAX, context):
+                async for answer in handler(caller, request):
+                    # A stream can outlast a person's key.
+                    if caller is not SPARELANE:
                         await self._authenticator.check(key, rpc.roles, rpc.scope)
-                        caller.redact(answer)
-                        await context.write(answer.SerializeToString())
+                    caller.redact(answer)
+                    await context.write(answer.SerializeToString())
+
+        async def serve(content: bytes, context: Context) -> None:
+            async with self._admitted(rpc, context, len(content)) as caller:
+                request = _parse(rpc, content)
+                if not getattr(request, "follow", False):
+                    return await write(caller, request, context)
+                await together(write(caller, request, context), self._leaving.wait())
+                detail = "This replica is stopping. Ask again, from the last entry that you got."
+                raise Refusal("UNAVAILABLE", "SERVICE_UNAVAILABLE", detail)
 
         return grpc.unary_stream_rpc_method_handler(serve)
 
@@ -131,7 +174,7 @@ class Server:
         describe: Any = reflection.aio.ReflectionServicer(self._names).ServerReflectionInfo
 
         async def serve(requests: AsyncIterator[Message], context: Context) -> None:
-            async with self._admitted(reflection.SERVICE_NAME, Role.values(), READ, context):
+            async with self._admitted(None, context):
                 async for answer in describe(requests, context):
                     await context.write(answer)
 
@@ -154,6 +197,37 @@ def _rows_asked(request: Any) -> int:
     # A cursor remembers its limit.
     asked: int = request.limit or (limits.ITEMS_MAX if request.cursor else 0)
     return max(min(asked, limits.ITEMS_MAX), 0)
+
+
+async def listen(
+    server: grpc.aio.Server, setting: str, address: str, certificates: Certificates | None = None
+) -> None:
+    try:
+        if certificates:
+            server.add_secure_port(address, _credentials(certificates))
+        else:
+            server.add_insecure_port(address)
+    except RuntimeError:
+        raise Misconfigured(f"{setting}: cannot listen on {address}.") from None
+    await server.start()
+
+
+def _credentials(certificates: Certificates) -> grpc.ServerCredentials:
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        chain, key, authorities = certificates.identity
+        return grpc.ssl_server_certificate_configuration([(key, chain)], authorities)
+
+    renewed: list[grpc.ServerCertificateConfiguration] = []
+    certificates.on_change.append(lambda: renewed.append(configuration()))
+
+    def fetch() -> Any:
+        """gRPC asks from its own thread, before each handshake. None keeps what it has."""
+        latest = None
+        while renewed:
+            latest = renewed.pop(0)
+        return latest
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), fetch, True)
 
 
 def _key_in(headers: Mapping[str, Any]) -> str:

@@ -1,9 +1,8 @@
 """What a service's `main.build` is handed, to say which handler serves what."""
 
 import asyncio
-import hmac
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast, overload
 
 import sqlalchemy as sa
@@ -13,7 +12,7 @@ from sparelane.bills.v1.bills_pb2 import Bill, GetBillRequest
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.messages import M
 from sparelane.refusal import Refusal
-from sparelane.runtime import contracts, idempotency, reads, validation
+from sparelane.runtime import contracts, data_key, idempotency, permissions, reads, validation
 from sparelane.runtime.auth import Authenticator, Caller
 from sparelane.runtime.client import Client
 from sparelane.runtime.clock import Clock, SandboxClock
@@ -24,6 +23,7 @@ from sparelane.runtime.session import Session
 from sparelane.runtime.settings import Settings
 from sparelane.runtime.tables import R, Table
 from sparelane.runtime.timers import Due, Timer
+from sparelane.runtime.tls import Certificates
 from sparelane.runtime.writes import Command, Writer
 
 T = TypeVar("T")
@@ -37,7 +37,9 @@ class Service:
         url = settings.database_url.get_secret_value()
         self.database = Database(url, SandboxClock(settings.clock) if settings.sandbox else Clock())
         self.session = Session(url)
-        self.client = Client(settings.peers, settings.service_key.get_secret_value())
+        folder, key = settings.tls_dir, settings.service_key.get_secret_value()
+        self.certificates = Certificates(folder, "SPARELANE_TLS_DIR") if folder else None
+        self.client = Client(settings.peers, key, service=name, certificates=self.certificates)
         self.authenticator = Authenticator(settings, self.client, self.database)
         # Set on SIGTERM.
         self.stopping = asyncio.Event()
@@ -48,8 +50,11 @@ class Service:
         self.loops: dict[str, Callable[[], Awaitable[object]]] = {}
         # Likewise, on the leading replica alone.
         self.leads: dict[str, Callable[[], Awaitable[object]]] = {}
-        # Run once before the service is healthy, and once on its way out.
+        # Run once before the service is healthy.
         self.on_start: list[Callable[[], Awaitable[object]]] = []
+        # Run all at once on SIGTERM: each takes no more work, and returns when it has none left.
+        self.on_drain: list[Callable[[], Awaitable[object]]] = []
+        # Run after the last call has been answered.
         self.on_stop: list[Callable[[], Awaitable[object]]] = []
         # For Status: when each kind of work is next due, and further fields of the answer.
         self.next_due: dict[str, sa.ColumnElement[Any]] = {}
@@ -58,13 +63,21 @@ class Service:
         self.history: list[Table[Any]] = []
         self.audits: list[Callable[[Tx], Awaitable[list[Violation]]]] = []
 
-        self._memory = idempotency.Memory(self.secret("stored answers"))
         self.timer(idempotency.REMEMBERED, "expires_at", idempotency.forget)
 
+    async def unlock(self) -> None:
+        """Starts the clock and reads the data key. It comes before `main.build`."""
+        async with self.database.engine.begin() as db:
+            await self.database.clock.start(db)
+        self._data_key = await self.database.transact(partial(data_key.unseal, self.settings))
+
     def secret(self, purpose: str) -> bytes:
-        """32 bytes that serve one purpose only."""
-        root = self.settings.encryption_key.get_secret_value()
-        return hmac.digest(root.encode(), purpose.encode(), "sha256")
+        """32 bytes for one purpose of this service. A new encryption key leaves them the same."""
+        return data_key.derive(self._data_key, purpose)
+
+    @cached_property
+    def _memory(self) -> idempotency.Memory:
+        return idempotency.Memory(self.secret("stored answers"))
 
     def answer(self, request: type[M], handle: Callable[[M], Awaitable[Message]]) -> None:
         """Serves a call whose handler opens its own transactions, and so may use the network."""
@@ -154,6 +167,7 @@ class Service:
 
         It gets each once, and in order. One subject's events should all go to one handler.
         """
+        permissions.check_read(self.name, producer)
         for consumer in self.consumers:
             if consumer.producer == producer:
                 consumer.add(handlers)

@@ -1,11 +1,15 @@
 """A service's settings, from SPARELANE_* variables."""
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Final, Self
 
-from pydantic import AwareDatetime, Field, PositiveInt, SecretStr, model_validator
+from pydantic import AwareDatetime, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 Key = Annotated[SecretStr, Field(min_length=32)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+# In `key_digests`, the holder of the root key. The other holders are services.
+OPERATOR_HOLDER: Final = "operator"
 
 
 class Misconfigured(Exception):
@@ -20,11 +24,17 @@ class Settings(Environment):
     database_url: SecretStr
     nats_url: SecretStr
     listen: str
+    health_listen: str | None = None
     peers: dict[str, str]
-    operator_key: Key
+    tls_dir: Path | None = None
     service_key: Key
+    # The SHA-256 of each key that is in use, by holder. A holder has two while one is replaced.
+    key_digests: dict[str, list[Digest]]
     encryption_key: Key
+    old_encryption_key: Key | None = None
     key_calls_per_second: PositiveInt = 2000
+    # How long requests in flight get after SIGTERM. Longer than a call's own deadline.
+    drain_seconds: PositiveFloat = 25
     sandbox: bool = False
     clock: AwareDatetime | None = None
 

@@ -113,9 +113,9 @@ async def _take(steps: Steps, listener: Listener | None) -> list[Step]:
 
 def _idle_service() -> Service:
     """An adapter takes its clock from a service. This one keeps real time, and is never run."""
-    keys = dict.fromkeys(("operator_key", "service_key", "encryption_key"), secrets.token_hex(16))
+    keys = dict.fromkeys(("service_key", "encryption_key"), secrets.token_hex(16))
     unused: dict[str, Any] = {"database_url": "postgresql://", "nats_url": "", "listen": "", **keys}
-    return Service("check", Settings(peers={}, sandbox=False, clock=None, **unused))
+    return Service("check", Settings(peers={}, key_digests={}, sandbox=False, clock=None, **unused))
 
 
 def _keep(path: Path, progress: Progress) -> None:

@@ -15,6 +15,7 @@ class Ready(msgspec.Struct, frozen=True, kw_only=True):
     sandbox: str
     operator_key: str
     postgres: str  # A DSN that may create databases.
+    nats: str  # A URL that may read every stream.
     mailbox: str  # The Maildir that every notice ends up in.
     grpc: dict[str, str]  # Each service's first replica.
     pids: dict[str, int]

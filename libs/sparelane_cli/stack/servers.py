@@ -14,7 +14,7 @@ from sparelane_cli.stack.processes import OnUp, Supervisor, run_all
 
 class Servers(NamedTuple):
     postgres_dsn: str  # A superuser's.
-    nats_url: str
+    nats_url: str  # An administrator's.
 
 
 @asynccontextmanager
@@ -25,7 +25,7 @@ async def run_servers(data: Path, on_up: OnUp = lambda *_: None) -> AsyncIterato
         postgres = Postgres(
             data / "postgres", exits, port=reserve_port(exits), password=keys.postgres
         )
-        nats = Nats(data / "nats", port=reserve_port(exits), token=keys.nats)
+        nats = Nats(data / "nats", port=reserve_port(exits), password=keys.nats)
         async with Supervisor(data / "logs", on_up) as supervisor:
             await run_all(postgres.start(supervisor), nats.start(supervisor))
             yield Servers(postgres.dsn, nats.url)

@@ -14,9 +14,12 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from sparelane_cli.stack.keys import Keys
 from sparelane_cli.stack.names import HTTP_SERVICES, SERVICES
+from sparelane_cli.stack.nats import url_of
 from sparelane_cli.stack.ports import HOST, reserve_port
 from sparelane_cli.stack.processes import Program, Supervisor, run_all
 from sparelane_cli.stack.profiles import Profiles, make_profiles
+
+_PROVIDER_USERS = ("gateway", "attempts", "payouts", "reconciler", "sandbox")
 
 
 class Services:
@@ -49,36 +52,41 @@ class Services:
         self._env = {
             **{key: value for key, value in os.environ.items() if not _is_setting(key)},
             **{f"SPARELANE_{name}": value for name, value in (settings or {}).items()},
-            "SPARELANE_NATS_URL": nats_url,
             "SPARELANE_PEERS": json.dumps(peers),
-            "SPARELANE_OPERATOR_KEY": keys.operator,
-            "SPARELANE_SERVICE_KEY": keys.service,
-            "SPARELANE_ENCRYPTION_KEY": keys.encryption,
             "SPARELANE_PUBLIC_URL": self.url("gateway"),
             "SPARELANE_PROVIDER_URL": self.url("sandbox"),
-            "SPARELANE_PROVIDER_KEY": keys.provider,
-            "SPARELANE_WEBHOOK_SECRET": keys.webhook,
-            # As the sandbox derives them for Stripe's wire.
-            "SPARELANE_STRIPE_KEY": f"sk_test_{keys.provider}",
-            "SPARELANE_STRIPE_CONNECT_SECRET": f"{keys.webhook}_connect",
             "SPARELANE_PROVIDERS": json.dumps(
                 make_profiles(providers, self.url("sandbox"), profiles or {})
             ),
-            "SPARELANE_SMTP_URL": smtp_url,
             "SPARELANE_MAIL_FROM": "notices@sparelane.invalid",
             "SPARELANE_SANDBOX": "true",
+            # All stop at once, so a call in flight may be waiting for a service that has gone.
+            "SPARELANE_DRAIN_SECONDS": "2",
             # gRPC would send even loopback calls through the caller's http_proxy.
             "no_grpc_proxy": HOST,
         }
         if clock:
             self._env["SPARELANE_CLOCK"] = clock.isoformat()
+        self._secrets = {
+            name: keys.environment(name) | {"SPARELANE_NATS_URL": url_of(name, nats_url)}
+            for name in SERVICES
+        }
+        self._secrets["notifier"]["SPARELANE_SMTP_URL"] = smtp_url
+        for name in _PROVIDER_USERS:
+            self._secrets[name] |= {
+                "SPARELANE_PROVIDER_KEY": keys.provider,
+                "SPARELANE_WEBHOOK_SECRET": keys.webhook,
+                # As the sandbox derives them for Stripe's wire.
+                "SPARELANE_STRIPE_KEY": f"sk_test_{keys.provider}",
+                "SPARELANE_STRIPE_CONNECT_SECRET": f"{keys.webhook}_connect",
+            }
 
     def url(self, name: str) -> str:
         return f"http://{self._http[name]}"
 
     async def start(self, supervisor: Supervisor, name: str, database_url: str) -> None:
         """Returns once every replica of the service is up."""
-        env = self._env | {"SPARELANE_DATABASE_URL": database_url}
+        env = self._env | self._secrets[name] | {"SPARELANE_DATABASE_URL": database_url}
         if name in self._http:
             env["SPARELANE_HTTP_LISTEN"] = self._http[name]
         starts = []
@@ -89,7 +97,7 @@ class Services:
                 command=[sys.executable, "-P", "-m", "sparelane_cli", "serve", name],
                 env=env | {"SPARELANE_LISTEN": address},
             )
-            starts.append(supervisor.start(program, partial(_is_serving, address)))
+            starts.append(supervisor.start(program, partial(is_serving, address)))
         await run_all(*starts)
 
 
@@ -98,7 +106,7 @@ def _is_setting(variable: str) -> bool:
     return variable.upper().startswith("SPARELANE_")
 
 
-async def _is_serving(address: str) -> bool:
+async def is_serving(address: str) -> bool:
     # A connection of its own for each probe, or gRPC's reconnection backoff would delay the news.
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
     async with grpc.aio.insecure_channel(address, options) as channel:

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from sparelane.runtime.migrate import migrate
+from sparelane.runtime.permissions import SUBSCRIBER
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack.clock import catch_up
 from sparelane_cli.stack.databases import ensure_database
@@ -16,6 +17,7 @@ from sparelane_cli.stack.files import hold_directory
 from sparelane_cli.stack.keys import KEYS_FILE, load_keys
 from sparelane_cli.stack.mailbox import MAILDIR, start_mailbox
 from sparelane_cli.stack.names import SERVICES
+from sparelane_cli.stack.nats import url_of
 from sparelane_cli.stack.processes import Supervisor, run_all
 from sparelane_cli.stack.profiles import Profiles, choose_providers
 from sparelane_cli.stack.ready import READY_FILE, Ready, write_ready
@@ -85,6 +87,7 @@ class Stack:
             sandbox=services.url("sandbox"),
             operator_key=keys.operator,
             postgres=self.servers.postgres_dsn,
+            nats=url_of(SUBSCRIBER, self.servers.nats_url),
             mailbox=str(mailbox),
             grpc={name: addresses[0] for name, addresses in services.grpc.items()},
             pids={},

@@ -87,7 +87,7 @@ def build(service: Service) -> None:
     )
     serve_corrections(service, charges.CHARGES, {"charge": attempts_pb2.ResolveAttemptRequest})
     service.consume("ledger", {("collection.set_aside",): charges.note_set_aside})
-    service.read(attempts_pb2.FindChargesRequest, views.find_charges)
+    service.read(attempts_pb2.FindChargesRequest, partial(views.find_charges, vault))
     service.read_of_bill(attempts_pb2.ListAttemptsRequest, views.list_attempts)
     service.read_of_bill(attempts_pb2.ListDecisionsRequest, views.list_decisions)
     _serve_disputes(service, providers)

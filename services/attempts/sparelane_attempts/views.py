@@ -4,6 +4,8 @@ from typing import Final
 
 from sparelane.attempts.v1 import attempts_pb2 as pb
 from sparelane.messages import to_message
+from sparelane.payments.v1.payments_pb2 import BankAccount
+from sparelane.provider.bank_accounts import SEALED, Vault
 from sparelane.provider.store import has_reference
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
@@ -75,13 +77,21 @@ async def _not_charged(tx: Tx, request: pb.ListAttemptsRequest) -> list[Decision
     return (await DECISIONS.fetch(tx, latest))[::-1]
 
 
-async def find_charges(tx: Tx, request: pb.FindChargesRequest) -> pb.FindChargesResponse:
+def _charge(vault: Vault, attempt: Attempt) -> pb.Charge:
+    charge = to_message(pb.Charge, attempt, attempt_id=attempt.id)
+    if charge.destination.startswith(SEALED):
+        charge.bank_account.CopyFrom(BankAccount(**vault.open(charge.destination)._asdict()))
+        charge.destination = ""
+    return charge
+
+
+async def find_charges(
+    vault: Vault, tx: Tx, request: pb.FindChargesRequest
+) -> pb.FindChargesResponse:
     attempts = await ATTEMPTS.select(tx, any_of(ATTEMPTS.c.subject_id, request.bill_ids))
     taken = (each for each in attempts if each.refundable_cents and each.provider_reference)
     last_first = sorted(taken, key=lambda each: each.taken_rank, reverse=True)
-    return pb.FindChargesResponse(
-        charges=[to_message(pb.Charge, a, attempt_id=a.id) for a in last_first]
-    )
+    return pb.FindChargesResponse(charges=[_charge(vault, each) for each in last_first])
 
 
 async def list_decisions(tx: Tx, request: pb.ListDecisionsRequest) -> pb.ListDecisionsResponse:

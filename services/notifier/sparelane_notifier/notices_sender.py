@@ -51,7 +51,7 @@ def send_notices(service: Service, gateway: Consumer) -> None:
     service.loops[sender.due.name] = sender.run
     # A claimed notice counts as due, so the service is not at rest while mail is on its way.
     service.next_due |= {sender.due.name: sender.due.earliest, "notices_claimed": _OLDEST_CLAIM}
-    service.on_stop.append(sender.drain)
+    service.on_drain.append(sender.drain)
 
 
 class Sender:

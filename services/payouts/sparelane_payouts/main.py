@@ -93,14 +93,15 @@ def _serve_accounts(service: Service, providers: Providers, gateway: Consumer) -
 
 
 def _serve_refunds(service: Service) -> None:
+    vault = Vault(service)
     service.write(
         pb.CreateRefundRequest,
         refunds.create_refunds,
         batch=pb.BatchCreateRefundsRequest,
-        prepare=partial(refunds.find_charges, service.client),
+        prepare=partial(refunds.find_charges, service.client, vault),
     )
     service.write(pb.CancelRefundRequest, refunds.cancel_refunds)
     service.read(pb.GetRefundRequest, views.get_refund)
     service.read(pb.ListRefundsRequest, views.list_refunds)
-    find_duplicates = partial(refunds.find_duplicates, service.client)
+    find_duplicates = partial(refunds.find_duplicates, service.client, vault)
     service.timer(DUPLICATES, "refund_at", refunds.refund_duplicates, prepare=find_duplicates)

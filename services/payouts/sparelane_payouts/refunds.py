@@ -12,6 +12,7 @@ from sparelane.ids import new_id
 from sparelane.ledger.v1 import ledger_pb2
 from sparelane.messages import data_of
 from sparelane.payouts.v1 import payouts_pb2 as pb
+from sparelane.provider.bank_accounts import Vault, details_of
 from sparelane.provider.desk import Desk
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.client import Client
@@ -28,19 +29,23 @@ Asked = tuple[Command[pb.CreateRefundRequest], list[Charge] | Refusal]
 
 
 async def _charges_by_bill(
-    client: Client, bill_ids: Iterable[str]
+    client: Client, vault: Vault, bill_ids: Iterable[str]
 ) -> defaultdict[str, list[Charge]]:
     request = FindChargesRequest(bill_ids=set(bill_ids))
     by_bill = defaultdict(list)
     for charge in (await client.call(request, FindChargesResponse, wait_for_ready=True)).charges:
+        if charge.HasField("bank_account"):
+            charge.destination = vault.seal(details_of(charge.bank_account))
         by_bill[charge.bill_id].append(charge)
     return by_bill
 
 
 async def find_charges(
-    client: Client, commands: list[Command[pb.CreateRefundRequest]]
+    client: Client, vault: Vault, commands: list[Command[pb.CreateRefundRequest]]
 ) -> list[Asked]:
-    by_bill = await _charges_by_bill(client, (command.request.bill_id for command in commands))
+    by_bill = await _charges_by_bill(
+        client, vault, (command.request.bill_id for command in commands)
+    )
 
     async def find(request: pb.CreateRefundRequest) -> list[Charge] | Refusal:
         charges = [
@@ -173,9 +178,9 @@ async def note_duplicates(tx: Tx, events: list[Event]) -> None:
 
 
 async def find_duplicates(
-    client: Client, due: list[Duplicate]
+    client: Client, vault: Vault, due: list[Duplicate]
 ) -> tuple[list[Duplicate], list[Charge]]:
-    by_bill = await _charges_by_bill(client, (each.bill_id for each in due))
+    by_bill = await _charges_by_bill(client, vault, (each.bill_id for each in due))
     wanted = {each.attempt_id for each in due}
     return due, [c for charges in by_bill.values() for c in charges if c.attempt_id in wanted]
 

@@ -20,6 +20,8 @@ def upgrade() -> None:
             ' EXECUTE FUNCTION refuse_change()', history);
     END $$;
 
+    CREATE TABLE data_key_seals (id text PRIMARY KEY, sealed bytea NOT NULL);
+
     CREATE TABLE log_head (
         epoch text PRIMARY KEY,
         sequence bigint NOT NULL,

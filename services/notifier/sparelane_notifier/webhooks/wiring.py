@@ -43,6 +43,6 @@ def serve_webhooks(service: Service, gateway: Consumer) -> None:
     sender = Sender(service, keyring)
     service.on_start.append(sender.start)
     service.loops[SENDS.name] = sender.run
-    service.on_stop.append(sender.drain)
+    service.on_drain.append(sender.drain)
     service.next_due[SENDS.name] = SENDS.earliest
     service.figures["calls_in_flight"] = IN_FLIGHT
