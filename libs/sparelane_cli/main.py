@@ -129,6 +129,20 @@ def demo(
 
 
 @app.command()
+def simulate(
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The first seed.")] = 1,
+    seeds: Annotated[int, typer.Option(min=1, metavar="K", help="How many seeds to run.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Run the services through seeded work and faults, and check the promises."""
+    from sparelane_cli.simulate.command import simulate
+    from sparelane_cli.stack.signals import run_interruptibly
+
+    if not run_interruptibly(simulate(seed, seeds, as_json=as_json)):
+        raise typer.Exit(1)
+
+
+@app.command()
 def audit(
     data: Data = DEFAULT_DATA,
     wait: Annotated[
