@@ -1,14 +1,26 @@
-"""Rewrites the tables in docs/cases.md and docs/evidence.md from those that the services run."""
+"""Rewrites the tables in these pages from those that the services run."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
 from sparelane.provider.rules import RULES, Rule
+from sparelane_attempts.agents.proposal import MOVES
 from sparelane_reconciler.kinds import KINDS
 
 _DRAWN = re.compile(r"(?<=<!-- drawn by docs/draw_tables.py -->\n)(\|.*\n)*")
+_CAUSES = {
+    "deny": "Policy denies it",
+    "ask_payer": "Policy asks the payer",
+    "authorize": "Policy or the payer allows it",
+    "void": "It is refused, expires or gets no lease, its bill changes, or its agent is revoked",
+    "charge": "Its attempt is made, or has the money after all",
+    "fail": "Its attempt certainly took nothing",
+    "settle": "The provider's report shows the money",
+    "reverse": "The money goes back",
+}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -40,8 +52,22 @@ def rules() -> str:
     )
 
 
+def budget() -> str:
+    origins = defaultdict(list)
+    for (stage, trigger), move in MOVES.items():
+        if stage != move.target:
+            origins[trigger, move].append(stage)
+    return table(
+        ["From", "When", "Becomes", "The hold", "Event"],
+        (
+            [", ".join(stages), _CAUSES[trigger], move.target, move.hold, f"`{move.event}`"]
+            for (trigger, move), stages in origins.items()
+        ),
+    )
+
+
 def pages() -> Iterator[tuple[Path, str]]:
-    for name, drawn in ("cases.md", kinds()), ("evidence.md", rules()):
+    for name, drawn in ("cases.md", kinds()), ("evidence.md", rules()), ("agents.md", budget()):
         path = Path(__file__).with_name(name)
         before, _, after = _DRAWN.split(path.read_text())
         yield path, before + drawn + after

@@ -50,8 +50,10 @@ MOVES: Final[Mapping[tuple[Stage, Trigger], Move]] = {
     ("PROPOSED", "authorize"):          Move("AUTHORIZED",        "HELD", "proposal.authorized"),
     ("APPROVAL_REQUIRED", "authorize"): Move("AUTHORIZED",        "HELD", "proposal.authorized"),
     **{(stage, "void"): Move("DENIED", "RELEASED", "proposal.voided") for stage in UNCHARGED},
-    **{(stage, trigger): move for stage in ("AUTHORIZED", *CHARGED)
-       for trigger, move in _OUTCOMES.items()},
+    ("AUTHORIZED", "charge"): _OUTCOMES["charge"],
+    # It was recalled in the batch that brought its lease.
+    ("AUTHORIZED", "fail"): _OUTCOMES["fail"],
+    **{(stage, trigger): move for stage in CHARGED for trigger, move in _OUTCOMES.items()},
 }
 # fmt: on
 
