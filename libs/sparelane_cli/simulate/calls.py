@@ -11,7 +11,8 @@ from google.protobuf.message import Message
 
 from sparelane.messages import M
 from sparelane.refusal import Refusal
-from sparelane.runtime import contracts
+from sparelane.runtime import contracts, permissions
+from sparelane.runtime.auth import SPARELANE
 from sparelane.runtime.client import Client
 from sparelane.runtime.rpc import refusal_for
 from sparelane_cli.simulate.cluster import Cluster
@@ -22,10 +23,16 @@ _IN_NETWORK_MAX: Final = timedelta(hours=1)
 
 class Calls(Client):
     def __init__(
-        self, cluster: Cluster, targets: Mapping[str, str], key: str, *, is_spared: bool = False
+        self,
+        cluster: Cluster,
+        targets: Mapping[str, str],
+        key: str,
+        *,
+        is_spared: bool = False,
+        **identity: Any,
     ) -> None:
         """`is_spared` keeps faults away from the simulator's own questions."""
-        super().__init__(targets, key)
+        super().__init__(targets, key, **identity)
         self._cluster = cluster
         self._is_spared = is_spared
 
@@ -93,7 +100,11 @@ class Calls(Client):
 async def _answer(process: Process, rpc: contracts.Rpc, sent: bytes, key: str) -> list[bytes]:
     service = process.service
     try:
-        caller = await service.authenticator.admit(key, rpc.roles, rpc.scope)
+        if calling := service.authenticator.service_with(key):
+            permissions.check_call(calling, rpc, to=service.name)
+            caller = SPARELANE
+        else:
+            caller = await service.authenticator.admit(key, rpc.roles, rpc.scope)
         answering = service.handlers[rpc](caller, rpc.request.FromString(sent))
         if rpc.descriptor.server_streaming:
             answers = [answer async for answer in answering]

@@ -5,6 +5,7 @@ from datetime import date, datetime
 from random import Random
 from typing import Any, Final, NamedTuple, TypeVar
 
+from sparelane.attempts.v1 import agents_pb2 as agents
 from sparelane.attempts.v1 import attempts_pb2 as attempts
 from sparelane.attempts.v1 import disputes_pb2 as disputes
 from sparelane.attempts.v1 import mandates_pb2 as mandates
@@ -14,6 +15,7 @@ from sparelane.calendar import DAY
 from sparelane.ledger.v1 import ledger_pb2 as ledger
 from sparelane.payouts.v1 import payouts_pb2 as payouts
 from sparelane_cli.simulate import opening
+from sparelane_cli.simulate.deployment import KEYS
 from sparelane_cli.simulate.opening import Plot
 from sparelane_cli.simulate.people import Merchant, People
 
@@ -110,11 +112,48 @@ async def pay_now(scene: Scene) -> None:
             id=bill.id,
             version=bill.version,
             amount_cents=bill.outstanding_cents or bill.amount_cents,
-            payer_token=scene.random.choice(("", bill.payer_url.rpartition("/")[2])),
         )
         for bill in scene.some_bills()
     ]
     await scene.ask_all(bills.BatchPayBillsRequest, requests)
+
+
+async def delegate(scene: Scene) -> None:
+    """A payer's agent proposes to pay all their bills, and the first of them twice."""
+    random, people = scene.random, scene.people
+    for reference in dict.fromkeys(bill.customer_reference for bill in scene.some_bills()[:2]):
+        request = agents.CreateAgentRequest(
+            customer_reference=reference,
+            budget_cents=random.randint(1, 3 * opening.AMOUNT_CENTS_MAX),
+            period=random.choice(("TOTAL", "DAY")),
+            approval_above_cents=random.choice((None, opening.AMOUNT_CENTS_MAX // 3)),
+            consent=opening.consent(scene.now),
+        )
+        agent = await scene.ask(request)
+        theirs = [bill for bill in scene.bills if bill.customer_reference == reference]
+        proposals = [
+            agents.CreateProposalRequest(
+                bill_id=bill.id,
+                version=bill.version,
+                amount_cents=bill.outstanding_cents or bill.amount_cents,
+            )
+            for bill in (*theirs, theirs[0])
+        ]
+        await people.ask_all(agents.BatchCreateProposalsRequest, proposals, agent.api_key)
+        if random.random() < 0.2:
+            await scene.ask(agents.RevokeAgentRequest(id=agent.id))
+    if random.random() < 0.5:
+        await decide_proposals(scene)
+
+
+async def decide_proposals(scene: Scene) -> None:
+    """As the payer's page does."""
+    people, key = scene.people, KEYS.service_key("gateway")
+    if bill_ids := sorted({each.bill_id for each in people.answers[agents.CreateProposalRequest]}):
+        found = await people.ask(agents.FindApprovalsRequest(bill_ids=bill_ids), key)
+        for each in found.approvals:
+            approve = scene.random.random() < 0.7
+            await people.ask(agents.DecideProposalRequest(token=each.token, approve=approve), key)
 
 
 async def pay_elsewhere(scene: Scene) -> None:
@@ -188,7 +227,10 @@ async def pay_out(scene: Scene) -> None:
 
 async def answer_disputes(scene: Scene) -> None:
     for each in scene.some(await scene.rows(disputes.ListDisputesRequest(state="OPENED"))):
-        contest = disputes.SubmitDisputeEvidenceRequest(id=each.id, statement="It was agreed.")
+        # The records include the notifier's.
+        contest = disputes.SubmitDisputeEvidenceRequest(
+            id=each.id, statement="It was agreed.", without_records=True
+        )
         await scene.ask(scene.random.choice((contest, disputes.AcceptDisputeRequest(id=each.id))))
 
 
@@ -219,6 +261,8 @@ DEEDS: Final[Mapping[Deed, int]] = {
     retry: 1,
     set_plans: 1,
     pay_now: 2,
+    delegate: 2,
+    decide_proposals: 1,
     pay_elsewhere: 1,
     revoke: 2,
     suspend_and_resume: 1,

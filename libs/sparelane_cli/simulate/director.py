@@ -10,9 +10,9 @@ from sparelane.runtime.client import Client
 from sparelane.runtime.sweeps import until_at_rest
 from sparelane_cli.audit.facts import violation
 from sparelane_cli.simulate.cluster import Cluster
+from sparelane_cli.simulate.deployment import SIMULATED
 from sparelane_cli.simulate.judge import Judge, Violated
 from sparelane_cli.simulate.lookout import Lookout
-from sparelane_cli.simulate.surroundings import SIMULATED
 from sparelane_cli.simulate.workload import Workload
 
 _HOUR: Final = timedelta(hours=1)

@@ -1,12 +1,12 @@
 """What a seed has in store: its faults, its business time, and the record of both."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Final, NamedTuple
 
-from sparelane.core.v1.core_pb2 import LogEntry
+from sparelane.core.v1.core_pb2 import Event, Events, LogEntry
 from sparelane.runtime.clock import Clock
 
 # The faults that the simulator causes, each with its greatest chance at an opportunity.
@@ -71,6 +71,10 @@ class Happening(NamedTuple):
     about: str = ""
     # Of the log, where it stands for the events in it.
     entry: LogEntry | None = None
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return Events.FromString(self.entry.events).events if self.entry else ()
 
 
 class Fate(Clock):

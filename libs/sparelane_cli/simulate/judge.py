@@ -1,20 +1,25 @@
-"""Checks the promises as a seed runs, and counts what the provider's books show of faults."""
+"""Checks the promises as a seed runs."""
 
 import logging
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from operator import attrgetter
 from typing import Final
+
+import msgspec
 
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.runtime.client import Client
 from sparelane.runtime.faults import is_transient
-from sparelane_cli.audit import CHECKS, authority, once, outcomes
-from sparelane_cli.audit.books import Books, read_books
+from sparelane_cli.audit import CHECKS, after, authority, once, outcomes
+from sparelane_cli.audit.books import Books, Entry, read_books
 from sparelane_cli.audit.facts import Facts, violation
 from sparelane_cli.audit.gather import gather_facts, gather_own_violations
 from sparelane_cli.simulate import checks
+from sparelane_cli.simulate.deployment import SANDBOX_URL
 from sparelane_cli.simulate.people import People
-from sparelane_cli.simulate.surroundings import SANDBOX_URL
+from sparelane_cli.simulate.wire import Wire
 
 # The others compare with what the provider has done, of which a fault may have delayed the news.
 _WHILE_FAULTS_LAST: Final = (
@@ -24,13 +29,6 @@ _WHILE_FAULTS_LAST: Final = (
     once.check_held,
     outcomes.check_uncertain,
 )
-_UNTRUE: Final = {
-    "shuffled_webhooks": "webhook_skewed",
-    "stale_failure": "webhook_untrue",
-    "wrong_amount": "report_untrue",
-    "reused_reference": "report_untrue",
-    "late_success": "late_success",
-}
 
 
 class Violated(Exception):
@@ -48,11 +46,12 @@ def _uphold(violations: Iterable[Violation]) -> None:
 class Judge(logging.Handler):
     """Also hears the services' log. No fault excuses an error that will not pass by itself."""
 
-    def __init__(self, client: Client, people: People) -> None:
+    def __init__(self, client: Client, people: People, wire: Wire) -> None:
         super().__init__()
         self.books = Books()
         self._client = client
         self._people = people
+        self._wire = wire
         self._errors: list[Violation] = []
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -75,12 +74,13 @@ class Judge(logging.Handler):
     async def audit(self, *, is_last_chance: bool) -> bool:
         """Whether every payment has come to rest. Only then are the other checks made."""
         facts = await self._gather()
-        restless = list(checks.check_rest(facts))
+        # The news of a dispute's end may have been lost, and look-ups for it are a week apart.
+        restless = [*checks.check_rest(facts), *after.check_disputes(facts)]
         if restless and not is_last_chance:
             return False
         _uphold(
             [
-                *restless,
+                *checks.check_rest(facts),
                 *await gather_own_violations(self._client),
                 *(each for check in CHECKS for each in check(facts)),
                 *checks.check_books(facts.books, self._people),
@@ -91,16 +91,17 @@ class Judge(logging.Handler):
 
     async def _gather(self) -> Facts:
         facts = await gather_facts(self._client, SANDBOX_URL)
-        self.books = facts.books
-        return facts
+        self.books = books = facts.books
+        charges, refunds = self._as_sent(books.charges), self._as_sent(books.refunds)
+        return replace(facts, books=books._replace(charges=charges, refunds=refunds))
 
-    def observed_faults(self) -> Iterator[str]:
-        books = self.books
-        for charge in books.charges:
-            fault = _UNTRUE.get(str(charge.token).partition(":")[0])
-            if fault and charge.status == "succeeded":
-                yield fault
-        yield from ("charge_disputed" for _ in books.disputes)
-        yield from (f"{line.kind}_returned" for line in books.report if line.status == "returned")
-        yield from ("payout_failed" for each in books.payouts if each.status == "declined")
-        yield from ("refund_failed" for each in books.refunds if each.status == "declined")
+    def _as_sent(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Authority is judged as a request leaves. Nothing can stop one that is on its way."""
+        left_at = self._wire.left_at
+        dated = (
+            msgspec.structs.replace(
+                each, created_at=left_at.get((each.payment_id, each.created_at), each.created_at)
+            )
+            for each in entries
+        )
+        return sorted(dated, key=attrgetter("created_at"))

@@ -33,6 +33,7 @@ class Process(Owner):
     async def boot(self) -> None:
         """What `sparelane serve` does, less the sockets. Each process leads."""
         service = self.service
+        await service.unlock()
         main = import_module(f"sparelane_{self.name}.main")
         if self.name in HTTP_SERVICES:
             with patch.object(main, "serve_http", self._keep_app):

@@ -15,23 +15,18 @@ import msgspec
 
 from sparelane.bills.v1.bills_pb2 import CreateBillRequest
 from sparelane.runtime.faults import log
-from sparelane_cli.simulate import story
+from sparelane_cli.simulate import observed, story
 from sparelane_cli.simulate.calls import Calls
 from sparelane_cli.simulate.cluster import Cluster
 from sparelane_cli.simulate.databases import Store
+from sparelane_cli.simulate.deployment import KEYS, PEERS, SIMULATED, settings_of
 from sparelane_cli.simulate.director import Director
 from sparelane_cli.simulate.fate import Fate
 from sparelane_cli.simulate.judge import Judge, Violated
 from sparelane_cli.simulate.outcome import Finding, Outcome
 from sparelane_cli.simulate.people import People
 from sparelane_cli.simulate.scheduler import Scheduler
-from sparelane_cli.simulate.surroundings import (
-    OPERATOR_KEY,
-    PEERS,
-    SIMULATED,
-    settings_of,
-    surround,
-)
+from sparelane_cli.simulate.surroundings import surround
 from sparelane_cli.simulate.wire import Wire
 from sparelane_cli.simulate.workload import Workload
 
@@ -50,13 +45,13 @@ class Simulator:
         scheduler.begin(fate.stream("turns"))
 
         cluster = Cluster(scheduler, fate, self._stores, self._settings)
-        wire, people = Wire(cluster), People(Calls(cluster, PEERS, OPERATOR_KEY), fate)
-        own_client = Calls(cluster, PEERS, OPERATOR_KEY, is_spared=True)
-        workload, judge = Workload(people, fate), Judge(own_client, people)
+        wire, people = Wire(cluster), People(Calls(cluster, PEERS, KEYS.operator), fate)
+        own_client = Calls(cluster, PEERS, KEYS.operator, is_spared=True)
+        workload, judge = Workload(people, fate), Judge(own_client, people, wire)
         director = Director(cluster, workload, judge, own_client)
         violations = []
         log.handlers, log.propagate = [judge], False
-        with surround(cluster, wire, workload.plot.provider):
+        with surround(cluster, wire, provider := workload.plot.provider):
             try:
                 scheduler.run_until_complete(director.run())
             except Violated as violated:
@@ -64,7 +59,8 @@ class Simulator:
             finally:
                 digest = story.digest(fate.story)
                 scheduler.end()
-        fate.fired.update(judge.observed_faults())
+        fate.fired.update(observed.in_books(judge.books))
+        fate.fired.update(observed.expired_keys(fate.story) if provider == "stripe" else ())
         return Outcome(
             seed=seed,
             bills=len({each.id for each in people.answers[CreateBillRequest]}),

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from google.protobuf import descriptor_pool, message_factory
 
-from sparelane.core.v1.core_pb2 import Event, Events
+from sparelane.core.v1.core_pb2 import Event
 from sparelane_cli.simulate.fate import Happening
 from sparelane_cli.text import sydney_time
 
@@ -47,9 +47,8 @@ def _unpack(story: Sequence[Happening]) -> Iterator[tuple[Happening, str, str]]:
     for each in story:
         if each.entry is None:
             yield each, "", f"{each.what} {each.about}".rstrip()
-        else:
-            for event in Events.FromString(each.entry.events).events:
-                yield each, event.subject_id or "-", _describe(event)
+        for event in each.events:
+            yield each, event.subject_id or "-", _describe(event)
 
 
 def _describe(event: Event) -> str:

@@ -1,11 +1,12 @@
 """Stands in for HTTP between the adapters, the sandbox provider and the gateway."""
 
 import asyncio
+import re
 from collections.abc import Coroutine, Generator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial, partialmethod
-from typing import Any, NamedTuple, Self
+from typing import Any, Final, NamedTuple, Self
 
 import aiohttp
 import msgspec
@@ -15,6 +16,8 @@ from yarl import URL
 from sparelane_cli.simulate.cluster import Cluster
 from sparelane_cli.simulate.process import Process, Unanswered
 
+_PAYMENT_ID: Final = re.compile(r"(?:att|po|ref)_[0-9a-f]{24}(?:_[0-9]+)?")
+
 
 class Request(NamedTuple):
     method: str
@@ -22,9 +25,13 @@ class Request(NamedTuple):
     headers: Mapping[str, str]
     body: bytes
 
+    @property
+    def payment_ids(self) -> list[str]:
+        text = f"{self.headers.get('idempotency-key', '')} {self.body.decode()}"
+        return list(dict.fromkeys(_PAYMENT_ID.findall(text)))
+
     def __str__(self) -> str:
-        named = self.headers.get("idempotency-key") or self.headers.get("webhook-id", "")
-        return f"{self.method} {self.url.path} {named}".rstrip()
+        return " ".join((self.method, self.url.path, *self.payment_ids))
 
 
 class Response:
@@ -55,8 +62,8 @@ class Wire:
         self._cluster = cluster
         self._scheduler = cluster.scheduler
         self._fate = cluster.fate
-        # The instants at which a request that had left earlier arrived, with when it had left.
-        self.late: list[tuple[str, datetime, datetime]] = []
+        # When a request that arrived late had left, by its payment and its arrival.
+        self.left_at: dict[tuple[str, datetime], datetime] = {}
 
     async def send(self, request: Request) -> Response:
         sender = self._scheduler.owner
@@ -106,7 +113,8 @@ class Wire:
     def _note_if_late(self, request: Request, left_at: datetime) -> None:
         if left_at < self._fate.now:
             self._fate.note(str(request.url.host), "a late request arrives", str(request))
-            self.late.append((str(request), left_at, self._fate.now))
+            if request.url.host == "sandbox":
+                self.left_at |= {(each, self._fate.now): left_at for each in request.payment_ids}
 
     async def _deliver_unheard(self, request: Request, left_at: datetime) -> None:
         self._note_if_late(request, left_at)

@@ -10,9 +10,9 @@ import aiohttp
 from sparelane.bills.v1.bills_pb2 import ListBillsRequest
 from sparelane_cli.simulate import opening
 from sparelane_cli.simulate.deeds import DEEDS, Deed, Scene
+from sparelane_cli.simulate.deployment import SANDBOX_URL
 from sparelane_cli.simulate.fate import Fate
 from sparelane_cli.simulate.people import Merchant, People
-from sparelane_cli.simulate.surroundings import SANDBOX_URL
 
 # About as long as a bill takes from its timer to the provider's answer.
 _JITTER_SECONDS: Final = 0.04
