@@ -6,6 +6,7 @@ from dataclasses import replace
 import asyncpg
 import msgspec
 import pytest
+from agents import delegate
 
 import sparelane_cli.audit
 from sparelane_cli.audit.books import read_books
@@ -35,6 +36,9 @@ async def ids(module_world):
         "refunded": await merchant.bill("ok"),
         "disputed": await debtor.bill("dispute"),
     }
+    agent = await delegate(merchant, "ok")
+    bills["proposed"] = await agent.bill()
+    await agent.propose(bills["proposed"])
     await world.advance(days=8)
     await merchant.amend(bills["amended"], amount_cents=30_000)
     await merchant.amend(bills["held"], amount_cents=4_000)
@@ -48,6 +52,7 @@ async def ids(module_world):
     ids = {
         "merchant": merchant.id,
         "debtor": debtor.id,
+        "agent": agent.id,
         "refund": refund["id"],
         "early_refund": early_refund["id"],
         "payout": (await merchant.list("/v1/payouts"))[0]["id"],
@@ -98,6 +103,8 @@ def change(service, table, key):
 bill = change("bills", "bills", "id")
 history = change("bills", "bill_history", "bill_id")
 mandate = change("attempts", "mandates", "id")
+agent = change("attempts", "agents", "id")
+proposal = change("attempts", "proposals", "bill_id")
 attempt = change("attempts", "attempts", "id")
 evidence = change("attempts", "evidence", "payment_id")
 collection = change("ledger", "collections", "id")
@@ -144,6 +151,9 @@ A_DAY_ON = "+ interval '1 day'"
 # The promise, the code, what it is about, and the statements that break it.
 # fmt: off
 PLANTS = [
+    (1, "BUDGET_MISCOUNTED", "agent", agent("agent", "spent_cents = 0")),
+    (1, "BUDGET_EXCEEDED", "agent", agent("agent", "budget_cents = 9999")),
+    (1, "CHARGE_NOT_PROPOSED", "proposed_attempt", proposal("proposed", "amount_cents = 10001")),
     (1, "CHARGE_WITHOUT_ATTEMPT", "paid", sent_again("paid_attempt")),
     (1, "CHARGE_WITHOUT_ATTEMPT", "late", at_provider("paid_attempt", "bill_id = '{late}'")),
     (1, "CHARGE_WITHOUT_ATTEMPT", "other", sent_again("paid_attempt", bill_id="other")),

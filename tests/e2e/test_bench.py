@@ -28,6 +28,16 @@ async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
 
 
 @pytest.mark.slow
+async def test_proposals_are_timed_beside_bill_submissions():
+    ended = await sparelane("bench", "proposals", "--calls", "64", "--json")
+
+    assert (ended.status, ended.json["violations"]) == (0, 0), ended.stderr
+    for rates in ended.json, ended.json["alone"]:
+        ratio = rates["per_second"] / rates["baseline_per_second"]
+        assert rates["ratio"] == pytest.approx(ratio, rel=0.05, abs=0.01)
+
+
+@pytest.mark.slow
 async def test_the_webhook_sender_is_timed_alone():
     ended = await sparelane("bench", "webhooks", "--rows", "200", "--json")
 

@@ -9,7 +9,7 @@ from sparelane_cli.stack.keys import load_keys
 
 
 async def decide(world, token, approve):
-    client = Client(world.stack.ready.grpc, load_keys(world.stack.data).service)
+    client = Client(world.stack.ready.grpc, load_keys(world.stack.data).service_key("gateway"))
     try:
         return await client.call(DecideProposalRequest(token=token, approve=approve), Approval)
     finally:

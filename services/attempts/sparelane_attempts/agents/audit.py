@@ -1,4 +1,4 @@
-"""Promise 1 for agents, checked against the attempts and not against the running totals."""
+"""Promise 1 for agents: each charge was proposed, and no budget is exceeded."""
 
 from collections.abc import Mapping
 from typing import Final
