@@ -103,10 +103,10 @@ def migrate(name: Service) -> None:
 
     if not (url := os.environ.get("SPARELANE_DATABASE_URL")):
         raise Failure("SPARELANE_DATABASE_URL is not set.")
-    with explaining_settings():
-        require_database_tls(url)
     try:
-        asyncio.run(migrate(name, url))
+        with explaining_settings():
+            require_database_tls(url)
+            asyncio.run(migrate(name, url))
     except (OSError, asyncpg.PostgresError) as error:
         raise Failure(f"Cannot migrate the database at SPARELANE_DATABASE_URL: {error}") from error
 

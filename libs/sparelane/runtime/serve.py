@@ -15,6 +15,7 @@ from sparelane.runtime.auth import key_digest
 from sparelane.runtime.faults import is_transient, keep_running, log, sql_state, together
 from sparelane.runtime.health import Health
 from sparelane.runtime.rpc import Server, listen
+from sparelane.runtime.schema import await_migration
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Misconfigured, Settings
 from sparelane.runtime.status import serve_runtime
@@ -47,6 +48,7 @@ def serve(name: str) -> None:
 
 async def _unlock(service: Service) -> None:
     try:
+        await await_migration(service.name, service.database.engine)
         await service.unlock()
     except Exception as error:
         await service.database.engine.dispose()
@@ -54,7 +56,6 @@ async def _unlock(service: Service) -> None:
             raise
         raise Misconfigured(
             f"Cannot use the database at SPARELANE_DATABASE_URL: {getattr(error, 'orig', error)}."
-            f" Is it up, and has `sparelane migrate {service.name}` been run?"
         ) from None
 
 

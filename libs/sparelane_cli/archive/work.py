@@ -22,6 +22,7 @@ from sparelane.runtime.archive import AUDIT_LOG, LOG, RECEIPTS, Aging, Receipt
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Settings
 from sparelane.runtime.sweeps import sweep
+from sparelane.runtime.tls import require_tls
 from sparelane_cli.errors import Failure
 from sparelane_cli.settings import explaining_settings
 from sparelane_cli.stack.files import write_private
@@ -29,7 +30,8 @@ from sparelane_cli.stack.files import write_private
 
 def run(name: str, folder: Path, work: Callable[[Service, Path], Awaitable[None]]) -> None:
     async def main() -> None:
-        service = Service(name, Settings())
+        require_tls(settings := Settings())
+        service = Service(name, settings)
         try:
             async with service.database.engine.begin() as db:
                 await service.database.clock.start(db)
