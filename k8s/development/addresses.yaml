@@ -1,4 +1,13 @@
-# The sandbox sends its webhooks inside the cluster.
+# Both serve HTTPS under their own certificates, and the sandbox's webhooks stay in the cluster.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gateway
+spec:
+  template:
+    spec:
+      volumes: [{name: http-tls, secret: {secretName: gateway-tls}}]
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,6 +15,7 @@ metadata:
 spec:
   template:
     spec:
+      volumes: [{name: http-tls, secret: {secretName: sandbox-tls}}]
       containers:
         - name: sparelane
           env:

@@ -1,4 +1,5 @@
 # Puts the value of the label app.kubernetes.io/name where ../service says NAME.
+# A name in brackets is a pattern, which is why one is anchored.
 apiVersion: builtin
 kind: ReplacementTransformer
 metadata:
@@ -15,7 +16,7 @@ replacements:
           - spec.template.spec.containers.0.envFrom.0.secretRef.name
           - spec.template.spec.containers.0.env.[name=SPARELANE_DATABASE_URL].valueFrom.secretKeyRef.name
           - spec.template.spec.volumes.[name=database].secret.secretName
-          - spec.template.spec.volumes.[name=tls].secret.secretName
+          - spec.template.spec.volumes.[name=^tls$].secret.secretName
       - select: {kind: Job}
         options: *first-word
         fieldPaths:
@@ -29,7 +30,7 @@ replacements:
           - spec.jobTemplate.spec.template.spec.containers.0.envFrom.0.secretRef.name
           - spec.jobTemplate.spec.template.spec.containers.0.env.[name=SPARELANE_DATABASE_URL].valueFrom.secretKeyRef.name
           - spec.jobTemplate.spec.template.spec.volumes.[name=database].secret.secretName
-          - spec.jobTemplate.spec.template.spec.volumes.[name=tls].secret.secretName
+          - spec.jobTemplate.spec.template.spec.volumes.[name=^tls$].secret.secretName
           - spec.jobTemplate.spec.template.spec.volumes.[name=archive].persistentVolumeClaim.claimName
       - select: {kind: HorizontalPodAutoscaler}
         fieldPaths: [spec.scaleTargetRef.name]

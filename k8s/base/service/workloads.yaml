@@ -26,8 +26,9 @@ items:
             runAsGroup: 10001
             fsGroup: 10001
             seccompProfile: {type: RuntimeDefault}
-          # Calls to the provider finish, and their answers are stored, within this.
-          terminationGracePeriodSeconds: 90
+          # Calls to the provider finish, and their answers are stored, within this. A payout
+          # through Stripe is several calls of up to 80 seconds.
+          terminationGracePeriodSeconds: 300
           topologySpreadConstraints:
             - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: *server}}
             - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: *server}}

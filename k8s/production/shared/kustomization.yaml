@@ -1,5 +1,5 @@
 namespace: sparelane
-resources: [../../base/shared, certificates.yaml, public.yaml]
+resources: [../../base/shared, ../../monitoring, certificates.yaml, public.yaml]
 replicas:
   - {name: nats, count: 3}
 configMapGenerator:
