@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from opentelemetry.logs import Logger, SeverityNumber
 
-from sparelane.runtime import telemetry
+from sparelane.runtime import redaction, telemetry
 from sparelane.runtime.faults import log
 
 _SEVERITIES: Final = {"WARNING": "WARN", "CRITICAL": "FATAL"}
@@ -30,6 +30,10 @@ def _ids(record: logging.LogRecord) -> dict[str, str]:
     return {name: value for name, value in getattr(record, "ids", {}).items() if value}
 
 
+def _error(record: logging.LogRecord) -> BaseException | None:
+    return record.exc_info[1] if record.exc_info else None
+
+
 class JsonLines(logging.Formatter):
     def __init__(self, service: str) -> None:
         super().__init__()
@@ -40,13 +44,13 @@ class JsonLines(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
             "level": record.levelname,
             "service": self._service,
-            "message": record.getMessage(),
+            "message": redaction.message_of(record),
             **_ids(record),
         }
         if traceparent := _traceparent(record):
             line |= {"trace_id": telemetry.trace_id(traceparent), "span_id": traceparent[36:52]}
-        if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
+        if error := _error(record):
+            line["exception"] = redaction.trace_of(error)
         return json.dumps(line)
 
 
@@ -59,12 +63,18 @@ class Exported(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = _SEVERITIES.get(record.levelname, record.levelname)
+        attributes = {f"sparelane.{name}": value for name, value in _ids(record).items()}
+        if error := _error(record):
+            attributes |= {
+                "exception.type": type(error).__name__,
+                "exception.message": redaction.describe(error),
+                "exception.stacktrace": redaction.trace_of(error),
+            }
         self._logger.emit(
             timestamp=int(record.created * 1e9),
             context=telemetry.context_of(_traceparent(record)),
             severity_number=SeverityNumber.__members__.get(level),
             severity_text=level,
-            body=record.getMessage(),
-            attributes={f"sparelane.{name}": value for name, value in _ids(record).items()},
-            exception=record.exc_info[1] if record.exc_info else None,
+            body=redaction.message_of(record),
+            attributes=attributes,
         )
