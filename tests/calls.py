@@ -5,7 +5,16 @@ from google.api import annotations_pb2
 from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 
+from sparelane.core.v1.core_pb2 import ADMIN, BILLING, MONEY, PROPOSE, READ
 from sparelane.runtime.contracts import EVERYONE, RPCS
+
+# The scopes of each role that a person can have.
+MAY = {
+    "ADMIN": {READ, PROPOSE, BILLING, MONEY, ADMIN},
+    "FINANCE": {READ, PROPOSE, BILLING, MONEY},
+    "DEVELOPER": {READ, PROPOSE, BILLING},
+    "VIEWER": {READ},
+}
 
 
 def _routes(rpc):

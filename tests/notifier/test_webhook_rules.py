@@ -97,7 +97,7 @@ def test_the_catalogue_names_events_that_the_services_emit():
     # These are no moves. Tests of a running stack see them.
     assert CATALOGUE.keys() - moves == {
         *("mandate.created", "case.opened", "case.escalated", "case.resolved", "refund.waiting"),
-        *("payout.needs_approval", "payout_account.proposed"),
+        *("payout.needs_approval", "payout_account.proposed", "erasure.completed"),
         *("dispute.deadline_near", "dispute.answer_refused", "dispute.reinstated"),
         *("mandate.method_cancelled", "mandate.method_resumed", "mandate.method_suspended"),
     }

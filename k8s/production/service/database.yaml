@@ -13,6 +13,8 @@ spec:
       # Thirteen for each replica, with room for a rollout and the jobs.
       max_connections: "150"
       shared_buffers: 512MB
+      # An error's DETAIL quotes the row, with its payer's details.
+      log_error_verbosity: terse
     pg_hba:
       - hostnossl all all all reject
   resources:

@@ -1,15 +1,14 @@
 """Bank details, which are stored only as a token that hides them."""
 
 import base64
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from sparelane.payments.v1.payments_pb2 import BankAccount
+from sparelane.provider.payment import SEALED
 from sparelane.runtime.service import Service
-
-SEALED: Final = "sealed:"
 
 
 class Details(NamedTuple):

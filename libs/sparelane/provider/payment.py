@@ -28,6 +28,9 @@ LIVE: Final[tuple[Status, ...]] = ("CREATED", "SUBMITTED", "UNKNOWN", "PENDING")
 REFUSED: Final[tuple[Status, ...]] = ("DECLINED", "FAILED")
 # In evidence, the code of a call that was lost with one of our own processes.
 ABANDONED: Final = "abandoned"
+# A token that is a bank account's details, encrypted, and one that is only the digest of such.
+SEALED: Final = "sealed:"
+_DIGESTED: Final = "sealed-digest:"
 
 
 class Payment(Row):
@@ -107,7 +110,14 @@ class Move(NamedTuple, Generic[P]):
 
 def method_digest(*, rail: str, token: str) -> str:
     """Tells cards and accounts apart without showing their tokens."""
+    if token.startswith(_DIGESTED):
+        return token.removeprefix(_DIGESTED)
     return hashlib.sha256(f"{rail}\n{token}".encode()).hexdigest()[:24]
+
+
+def without_account(*, rail: str, token: str) -> str:
+    """What history, and an erasure, keep of a token: the same digest, and no details to open."""
+    return _DIGESTED + method_digest(rail=rail, token=token) if token.startswith(SEALED) else token
 
 
 def unresolved(payment: Payment) -> str:

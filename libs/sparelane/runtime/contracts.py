@@ -16,7 +16,7 @@ from sparelane.attempts.v1 import (
     payers_pb2,
     setups_pb2,
 )
-from sparelane.bills.v1 import bills_pb2, customers_pb2, payer_access_pb2
+from sparelane.bills.v1 import bills_pb2, customers_pb2, erasures_pb2, payer_access_pb2
 from sparelane.core.v1 import core_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2, keys_pb2
 from sparelane.ledger.v1 import ledger_pb2, period_books_pb2
@@ -38,6 +38,7 @@ _FILES: Final = (
     gateway_pb2,
     keys_pb2,
     customers_pb2,
+    erasures_pb2,
     bills_pb2,
     payer_access_pb2,
     mandates_pb2,
@@ -98,6 +99,8 @@ def _read() -> Iterator[Rpc]:
 
 
 RPCS: Final = tuple(_read())
+# The services that store what callers give them.
+KEEPERS: Final = sorted({rpc.owner for rpc in RPCS if rpc.is_write} - {EVERYONE})
 
 
 def find(request: type[Message], owner: str | None = None) -> Rpc:

@@ -3,16 +3,20 @@
 import base64
 import hashlib
 import hmac
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Final
 
 import msgspec
+import sqlalchemy as sa
 from cryptography.fernet import Fernet
+from google.protobuf import descriptor_pool
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from sparelane.refusal import Refusal
-from sparelane.rows import Row
+from sparelane.rows import Row, replace
+from sparelane.runtime import personal
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table
 
@@ -27,6 +31,9 @@ class Remembered(Row):
     request_digest: bytes
     # Encrypted, as it may hold an API key, a payer's link or a name.
     answer: bytes
+    answer_type: str
+    # For each of its results, whose details that holds, if any does. An erasure finds it by these.
+    about_ids: tuple[str, ...]
     expires_at: datetime
 
 
@@ -52,20 +59,23 @@ class Memory:
         return hmac.digest(self._digest_key, request_digest, "sha256")
 
     def keep(
-        self, key: str, request_digest: bytes, results: Sequence[Result], *, now: datetime
+        self,
+        key: str,
+        request_digest: bytes,
+        results: Sequence[Result],
+        *,
+        kind: type[Message],
+        about_ids: Sequence[str],
+        now: datetime,
     ) -> Remembered:
-        packed: _Packed = [
-            {"status": result.status, "code": result.code, "detail": result.detail}
-            if isinstance(result, Refusal)
-            else result.SerializeToString()
-            for result in results
-        ]
         # Whole days, so that a day's keys go in one sweep.
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
         return Remembered(
             id=key,
             request_digest=self._blind(request_digest),
-            answer=self._cipher.encrypt(msgspec.msgpack.encode(packed)),
+            answer=self._seal(results),
+            answer_type=kind.DESCRIPTOR.full_name,
+            about_ids=tuple(about_ids) if any(about_ids) else (),
             expires_at=midnight + KEPT,
         )
 
@@ -75,6 +85,36 @@ class Memory:
         if self._blind(request_digest) != first.request_digest:
             detail = "This idempotency key was first used with a different request."
             return Refusal("INVALID_ARGUMENT", "IDEMPOTENCY_KEY_REUSED", detail)
+        return self._open(first, kind)
+
+    async def erase(self, tx: Tx, ids: Collection[str]) -> None:
+        """A replay still says what was done, lest it be done again, but no longer for whom."""
+        wanted, rewritten = set(ids), []
+        about = REMEMBERED.c.about_ids.has_any(sa.literal(list(wanted), sa.ARRAY(sa.Text)))
+        for first in await REMEMBERED.lock(tx, about):
+            kind = descriptor_pool.Default().FindMessageTypeByName(first.answer_type)
+            results = self._open(first, GetMessageClass(kind))
+            for about_id, result in zip(first.about_ids, results, strict=True):
+                if about_id not in wanted:
+                    continue
+                if isinstance(result, Refusal):
+                    result.detail = personal.ERASED
+                else:
+                    personal.clear(result)
+            left = tuple("" if each in wanted else each for each in first.about_ids)
+            rewritten.append(replace(first, answer=self._seal(results), about_ids=left))
+        await REMEMBERED.update(tx, rewritten)
+
+    def _seal(self, results: Sequence[Result]) -> bytes:
+        packed: _Packed = [
+            {"status": result.status, "code": result.code, "detail": result.detail}
+            if isinstance(result, Refusal)
+            else result.SerializeToString()
+            for result in results
+        ]
+        return self._cipher.encrypt(msgspec.msgpack.encode(packed))
+
+    def _open(self, first: Remembered, kind: type[Message]) -> list[Result]:
         return [
             kind.FromString(result) if isinstance(result, bytes) else Refusal(**result)
             for result in msgspec.msgpack.decode(self._cipher.decrypt(first.answer))

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from sparelane.bills.v1.bills_pb2 import Bill, GetBillRequest
-from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.core.v1.runtime_pb2 import ErasePayersRequest, ErasureHold, Violation
 from sparelane.messages import M
 from sparelane.refusal import Refusal
 from sparelane.runtime import contracts, data_key, idempotency, permissions, reads, validation
@@ -62,6 +62,8 @@ class Service:
         # For Audit: the tables that are only appended to, and further checks.
         self.history: list[Table[Any]] = []
         self.audits: list[Callable[[Tx], Awaitable[list[Violation]]]] = []
+        # Each takes payers' details out of some tables, and says what it could not yet take.
+        self.erasers: list[Callable[[Tx, ErasePayersRequest], Awaitable[list[ErasureHold]]]] = []
 
         self.timer(idempotency.REMEMBERED, "expires_at", idempotency.forget)
 
@@ -76,7 +78,7 @@ class Service:
         return data_key.derive(self._data_key, purpose)
 
     @cached_property
-    def _memory(self) -> idempotency.Memory:
+    def memory(self) -> idempotency.Memory:
         return idempotency.Memory(self.secret("stored answers"))
 
     def answer(self, request: type[M], handle: Callable[[M], Awaitable[Message]]) -> None:
@@ -155,7 +157,7 @@ class Service:
         """
         rpc = contracts.find(request, self.name)
         writer = Writer(
-            rpc, self.database, self._memory, result or rpc.response, handle, prepare, draft
+            rpc, self.database, self.memory, result or rpc.response, handle, prepare, draft
         )
         self.handlers[rpc] = writer.one
         if batch:

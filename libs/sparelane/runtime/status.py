@@ -64,6 +64,15 @@ def serve_runtime(service: Service) -> None:
             violations += await own_check(tx)
         return pb.AuditResponse(violations=violations)
 
+    async def erase(request: pb.ErasePayersRequest) -> pb.ErasePayersResponse:
+        async def work(tx: Tx) -> list[pb.ErasureHold]:
+            holds = [hold for eraser in service.erasers for hold in await eraser(tx, request)]
+            if not request.dry_run:
+                await service.memory.erase(tx, [*request.customer_ids, *request.bill_ids])
+            return holds
+
+        return pb.ErasePayersResponse(holds=await database.transact(work, keep=not request.dry_run))
+
     async def set_clock(request: pb.SetClockRequest) -> pb.SetClockResponse:
         clock = database.clock
         if not isinstance(clock, SandboxClock):
@@ -74,6 +83,7 @@ def serve_runtime(service: Service) -> None:
 
     service.answer(pb.StatusRequest, status)
     service.read(pb.AuditRequest, check)
+    service.answer(pb.ErasePayersRequest, erase)
     service.answer(pb.SetClockRequest, set_clock)
     service.read(pb.ReadAuditLogRequest, audit_log.read_own_part)
     service.read(pb.ReadCountsRequest, lambda tx, request: counts.read(tx.db, request))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any, Final, Generic, NamedTuple, TypeVar
@@ -12,12 +13,12 @@ from google.rpc import code_pb2
 from sparelane.core.v1.core_pb2 import ADMIN, READ, Error
 from sparelane.messages import M
 from sparelane.refusal import Refusal
-from sparelane.runtime import audit_log, idempotency, telemetry, validation
+from sparelane.runtime import audit_log, idempotency, personal, telemetry, validation
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.batching import BATCH_SIZE_MAX, Batcher
 from sparelane.runtime.contracts import Rpc, batch_field
 from sparelane.runtime.database import Database, Tx
-from sparelane.runtime.idempotency import REMEMBERED, Memory, Result
+from sparelane.runtime.idempotency import REMEMBERED, Memory, Remembered, Result
 
 T = TypeVar("T")
 
@@ -151,7 +152,7 @@ class Writer:
         results = iter(await self._handle(tx, fresh) if fresh else ())
         answers = {place: list(islice(results, len(items[place]))) for place in firsts.values()}
         kept = {
-            call.key: self._memory.keep(call.key, call.digest, answer, now=tx.now)
+            call.key: self._keep(call, answer, now=tx.now)
             for place, answer in answers.items()
             if (call := calls[place]).key
         }
@@ -164,6 +165,15 @@ class Writer:
             else self._memory.replay(stored[call.key], call.digest, self._result)
             for place, call in enumerate(calls)
         ]
+
+    def _keep(self, call: _Call, results: list[Result], *, now: datetime) -> Remembered:
+        about_ids = [
+            personal.about_id(command.request, self._unwrap(result))
+            for command, result in zip(call.commands, results, strict=True)
+        ]
+        return self._memory.keep(
+            call.key, call.digest, results, kind=self._result, about_ids=about_ids, now=now
+        )
 
     async def _record(self, tx: Tx, done: list[tuple[_Call, list[Result]]]) -> None:
         entries: list[audit_log.Entry] = []

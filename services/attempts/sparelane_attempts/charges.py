@@ -8,7 +8,7 @@ from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.messages import data_of
 from sparelane.provider.desk import Desk, Owner
-from sparelane.provider.payment import LIVE, REFUSED, Move
+from sparelane.provider.payment import LIVE, REFUSED, Move, without_account
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, dispute_news, networks, policy
@@ -100,9 +100,10 @@ async def _follow_advice(desk: Desk[Attempt]) -> None:
                 detail = f"Return code {a.return_code} is no fault of the payer. Ask the provider."
                 desk.tx.raise_case(advice.case, a.id, a, detail, a.amount_cents)
         if a.decline == "hard":
+            token = a.destination if networks.may_be_saved_again(a) else a.card
             blocked.append(
                 BlockedMethod(
-                    token=a.destination if networks.may_be_saved_again(a) else a.card,
+                    token=without_account(rail=a.rail, token=token),
                     merchant_id=a.merchant_id,
                     rail=a.rail,
                     provider=a.provider,

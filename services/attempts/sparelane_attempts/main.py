@@ -16,6 +16,7 @@ from sparelane.runtime.service import Service
 from sparelane_attempts import (
     charges,
     disputes,
+    erasure,
     leases,
     mandate_views,
     mandates,
@@ -56,6 +57,7 @@ def build(service: Service) -> None:
     tokens = Tokens(providers, sandbox=service.settings.sandbox)
     service.history += [DECISIONS, BLOCKED, VERSIONS, POLICIES, NEWS]
     service.audits.append(partial(check_guards, ["consent_is_kept", "consent_is_fixed"]))
+    service.erasers += [erasure.erase_mandates, erasure.erase_evidence]
 
     service.write(
         pb.CreateMandateRequest,

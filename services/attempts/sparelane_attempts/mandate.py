@@ -6,7 +6,7 @@ from typing import Final, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from sparelane.calendar import DAY, at_hour
-from sparelane.provider.payment import method_digest
+from sparelane.provider.payment import method_digest, without_account
 from sparelane.rows import Row, replace
 
 State = Literal["PENDING", "ACTIVE", "SUSPENDED", "REVOKED", "EXPIRED"]
@@ -53,6 +53,10 @@ class Method(Row):
         """Each is a rail or a digest. With none, any method is."""
         return not names or self.rail in names or self.digest in names
 
+    @property
+    def without_account(self) -> "Method":
+        return replace(self, token=without_account(rail=self.rail, token=self.token))
+
 
 class Saved(Row):
     """What a method's provider has said of it."""
@@ -67,7 +71,8 @@ class Saved(Row):
     @property
     def references(self) -> list[tuple[str, str]]:
         """The names that the provider's news may give it, each with that provider."""
-        return [(self.method.provider, n) for n in (self.method.token, self.reference) if n]
+        names = self.method.without_account.token, self.reference
+        return [(self.method.provider, name) for name in names if name]
 
 
 # A merchant's id and a method that it may never charge again.
@@ -155,7 +160,7 @@ class Mandate(Terms):
     @property
     def references(self) -> list[tuple[str, str]]:
         """Also of methods that have been dropped, as they may be added again."""
-        tokens = [(method.provider, method.token) for method in self.methods]
+        tokens = [(method.provider, method.without_account.token) for method in self.methods]
         return tokens + [name for each in self.saved for name in each.references]
 
     def next_turn(self, state: State) -> tuple[datetime, Trigger] | None:

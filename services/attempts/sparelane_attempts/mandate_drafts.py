@@ -62,5 +62,6 @@ async def changing(
 
 
 def _version(tx: Tx, mandate: Mandate) -> Version:
-    fields: dict[str, Any] = fields_of(mandate) | {"created_at": tx.now}
+    methods = tuple(method.without_account for method in mandate.methods)
+    fields: dict[str, Any] = fields_of(mandate) | {"created_at": tx.now, "methods": methods}
     return Version(mandate_id=mandate.id, **{name: fields[name] for name in _VERSIONED})

@@ -147,7 +147,7 @@ def _try(mandate: Mandate, trigger: Trigger, *, now: datetime) -> Decided:
     return _move(mandate, trigger, now=now) if allowed else wrong_state(mandate)
 
 
-def revoke(mandate: Mandate, request: pb.RevokeMandateRequest, now: datetime) -> Decided:
+def revoke(mandate: Mandate, request: pb.RevokeMandateRequest, now: datetime) -> list[Change]:
     """A revocation can be brought forward, but neither put off nor backdated."""
     at = max(optional_instant(request, "effective_at") or now, now)
     if mandate.state not in OPEN or (mandate.revoked_at and mandate.revoked_at <= at):

@@ -7,7 +7,8 @@ from typing import Final, TypeVar
 
 from sparelane.attempts.v1.mandates_pb2 import CreateMandateRequest, UpdateMandateRequest
 from sparelane.provider.adapter import ByFile
-from sparelane.provider.bank_accounts import SEALED, Vault, details_of
+from sparelane.provider.bank_accounts import Vault, details_of
+from sparelane.provider.payment import SEALED
 from sparelane.provider.profiles import Providers
 from sparelane.refusal import Refusal
 from sparelane.runtime.validation import invalid

@@ -115,7 +115,9 @@ async def count_mandates(tx: Tx, provider: str) -> int:
 
 async def blocked_methods(tx: Tx, mandates: Iterable[Mandate]) -> set[tuple[str, Method]]:
     methods = [
-        (m, method, {method.token, m.card(method)}) for m in mandates for method in m.methods
+        (m, method, {method.without_account.token, m.card(method)})
+        for m in mandates
+        for method in m.methods
     ]
     wanted = {(name, mandate.merchant_id) for mandate, _, names in methods for name in names}
     rows = await BLOCKED.select(tx, any_pair(BLOCKED.c.token, BLOCKED.c.merchant_id, wanted))

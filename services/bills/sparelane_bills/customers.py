@@ -14,6 +14,12 @@ from sparelane.runtime.writes import Command
 from sparelane_bills.store import CUSTOMERS, Customer
 
 
+def was_erased() -> Refusal:
+    """So that the next import of a customer file does not bring the details back."""
+    detail = "This customer has been erased. If the payer returns, give them a new reference."
+    return Refusal("FAILED_PRECONDITION", "CUSTOMER_ERASED", detail)
+
+
 async def create_customers(
     tx: Tx, requests: list[pb.CreateCustomerRequest]
 ) -> Sequence[pb.Customer | Refusal]:
@@ -37,8 +43,10 @@ async def create_customers(
             detail = f"merchant_id: there is no merchant {new.merchant_id!r}."
             return Refusal("INVALID_ARGUMENT", "UNKNOWN_MERCHANT", detail)
         customer = customers.setdefault(new.id, new)
+        if customer.erased_at:
+            return was_erased()
         if (customer.name, customer.email) != (new.name, new.email):
-            detail = f"Customer {new.reference!r} exists with another name or email."
+            detail = "A customer with this reference exists, with another name or email."
             return Refusal("ALREADY_EXISTS", "CUSTOMER_EXISTS", detail)
         return to_message(pb.Customer, customer)
 
@@ -48,7 +56,8 @@ async def create_customers(
 
 
 async def find_customers(tx: Tx, request: pb.FindCustomersRequest) -> pb.FindCustomersResponse:
-    return pb.FindCustomersResponse(ids=list(await CUSTOMERS.by_id(tx, request.ids)))
+    found = (await CUSTOMERS.by_id(tx, request.ids)).values()
+    return pb.FindCustomersResponse(ids=[each.id for each in found if not each.erased_at])
 
 
 async def update_customers(
@@ -63,6 +72,8 @@ async def update_customers(
         customer = customers.get(key)
         if not is_owned(customer, request.merchant_id):
             return not_found("customer", request.id or request.reference)
+        if customer.erased_at:
+            return was_erased()
         if request.reference not in ("", customer.reference):
             return Refusal("INVALID_ARGUMENT", "INVALID_FIELD", "reference: it cannot be changed")
         given = {

@@ -18,7 +18,7 @@ Result = pb.ExternalPayment | Refusal
 
 def object_to_repeat(payment: ExternalPayment, amount_cents: int) -> Refusal | None:
     """A repeat records nothing, so it succeeds only if that very payment still stands."""
-    name = f"Payment {payment.reference!r}"
+    name = f"The payment with this reference, {payment.id},"
     if payment.reversed_at:
         detail = f"{name} has been reversed. To record it again, use a new reference."
         return Refusal("FAILED_PRECONDITION", "EXTERNAL_PAYMENT_REVERSED", detail)

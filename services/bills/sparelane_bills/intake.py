@@ -16,6 +16,7 @@ from sparelane_bills import decide, outlook, requests, store
 from sparelane_bills.bill import Terms
 from sparelane_bills.changes import changing
 from sparelane_bills.cover import Covers, check_mandates, question, read_merchants
+from sparelane_bills.customers import was_erased
 from sparelane_bills.moves import CHECK_PENDING
 from sparelane_bills.store import CUSTOMERS
 from sparelane_bills.views import Views
@@ -77,6 +78,8 @@ async def submit_bills(views: Views, tx: Tx, batch: list[Submission]) -> list[Re
             return invalid(["amend: give either this or a version"])
         if terms.customer_id not in customers:
             return unknown_customer(terms.customer_reference)
+        if customers[terms.customer_id].erased_at:
+            return was_erased()
         name, merchant = (terms.external_id, terms.merchant_id), merchants[terms.merchant_id]
         if name in ids:
             absent = [term for field, term in _OPTIONAL.items() if not request.HasField(field)]

@@ -7,7 +7,7 @@ from sparelane.runtime.gauges import show_gauges
 from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
-from sparelane_bills import commands, cover, customers, external, intake, leases, outlook, proposals
+from sparelane_bills import commands, cover, customers, erasures, external, intake, leases, outlook, proposals
 from sparelane_bills.payer_access import serve_payers
 from sparelane_bills.payer_rules import Signer
 from sparelane_bills.store import BILLS, HISTORY
@@ -23,6 +23,7 @@ def build(service: Service) -> None:
     views = Views(BillsSettings().public_url, signer)
     service.history.append(HISTORY)
     _serve_customers(service)
+    erasures.serve_erasures(service)
     _serve_changes(service, views)
     serve_payers(service, views, signer)
 

@@ -20,6 +20,7 @@ class Customer(Row):
     name: str
     email: str
     created_at: datetime
+    erased_at: datetime | None = None
 
 
 class BillChange(Row):

@@ -7,9 +7,8 @@ from typing import Final
 from sparelane.core.v1 import runtime_pb2 as pb
 from sparelane.runtime import reads
 from sparelane.runtime.client import Client
-from sparelane.runtime.contracts import RPCS
+from sparelane.runtime.contracts import KEEPERS
 
-_KEEPERS: Final = sorted({rpc.owner for rpc in RPCS if rpc.is_write})
 # A batch's entry holds thousands of ids, so a longer page could pass the limit on a message.
 _PAGE_MAX: Final = 100
 
@@ -21,7 +20,7 @@ async def list_audit_log(
     request.limit = min(request.limit or _PAGE_MAX, _PAGE_MAX)
     asked = pb.ReadAuditLogRequest(query=request)
     parts = await asyncio.gather(
-        *(client.call(asked, pb.ListAuditLogResponse, to=name) for name in _KEEPERS)
+        *(client.call(asked, pb.ListAuditLogResponse, to=name) for name in KEEPERS)
     )
     found = sorted((entry for part in parts for entry in part.data), key=attrgetter("id"))
     data = found[: request.limit]

@@ -41,6 +41,7 @@ def build(service: Service) -> None:
     attempts = service.consume("attempts", {money_in.EVENTS: money_in.book_attempts, **fees})
     service.timer(COLLECTIONS, "due_at", money_in.book_due)
     service.write(pb.KeepExcessRequest, money_in.keep_excess)
+    service.erasers.append(money_in.hold_erasures)
 
     endings = ("payment.arrived", "payment.failed", "payment.returned")
     payouts = service.consume("payouts", {endings: money_out.book_endings, **fees})

@@ -4,6 +4,7 @@ from typing import Final
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.core.v1.core_pb2 import Event
+from sparelane.core.v1.runtime_pb2 import ErasePayersRequest, ErasureHold
 from sparelane.ids import related_id
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.messages import data_of, instant, to_message
@@ -12,10 +13,12 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import is_owned
+from sparelane.runtime.tables import any_of
 from sparelane.runtime.writes import Command
 from sparelane_ledger import pricing
 from sparelane_ledger.collection import Collection, win_trigger
 from sparelane_ledger.journal import Journal, journal_of, lock_collections
+from sparelane_ledger.store import COLLECTIONS
 from sparelane_ledger.terms import TermsHistory, read_terms
 
 EVENTS: Final = tuple(
@@ -134,3 +137,9 @@ async def keep_excess(
     locked = await lock_collections(tx, (command.request.id for command in commands))
     async with journal_of(tx, locked) as journal:
         return [keep(command.request, command.caller.person) for command in commands]
+
+
+async def hold_erasures(tx: Tx, request: ErasePayersRequest) -> list[ErasureHold]:
+    """The books name no payer, but one who is owed money must be repaid while that can be done."""
+    found = await COLLECTIONS.select(tx, any_of(COLLECTIONS.c.bill_id, request.bill_ids))
+    return [ErasureHold(bill_id=c.bill_id, reason="OWED_TO_PAYER") for c in found if c.held_cents]

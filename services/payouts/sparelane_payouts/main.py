@@ -100,6 +100,7 @@ def _serve_refunds(service: Service) -> None:
         batch=pb.BatchCreateRefundsRequest,
         prepare=partial(refunds.find_charges, service.client, vault),
     )
+    service.erasers.append(refunds.erase_notes)
     service.write(pb.CancelRefundRequest, refunds.cancel_refunds)
     service.read(pb.GetRefundRequest, views.get_refund)
     service.read(pb.ListRefundsRequest, views.list_refunds)

@@ -8,6 +8,7 @@ from typing import Any
 from sparelane.attempts.v1.attempts_pb2 import Charge, FindChargesRequest, FindChargesResponse
 from sparelane.bills.v1.bills_pb2 import Bill, GetBillRequest
 from sparelane.core.v1.core_pb2 import Event
+from sparelane.core.v1.runtime_pb2 import ErasePayersRequest, ErasureHold
 from sparelane.ids import new_id
 from sparelane.ledger.v1 import ledger_pb2
 from sparelane.messages import data_of
@@ -15,9 +16,11 @@ from sparelane.payouts.v1 import payouts_pb2 as pb
 from sparelane.provider.bank_accounts import Vault, details_of
 from sparelane.provider.desk import Desk
 from sparelane.refusal import Refusal, not_found
+from sparelane.rows import replace
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import is_owned
+from sparelane.runtime.tables import any_of
 from sparelane.runtime.writes import Command
 from sparelane_payouts import views
 from sparelane_payouts.disbursement import Disbursement
@@ -195,3 +198,11 @@ async def refund_duplicates(tx: Tx, found: tuple[list[Duplicate], list[Charge]])
             unclaimed = min(charge.excess_cents, charge.refundable_cents) - claimed
             if (cents := min(charge.duplicate_cents, unclaimed)) > 0:
                 counter.refund(cents, [charge], "", "It was taken twice.")
+
+
+async def erase_notes(tx: Tx, request: ErasePayersRequest) -> list[ErasureHold]:
+    noted = await REFUNDS.lock(
+        tx, any_of(REFUNDS.c.bill_id, request.bill_ids), REFUNDS.c.note != ""
+    )
+    await REFUNDS.update(tx, [replace(refund, note="") for refund in noted])
+    return []

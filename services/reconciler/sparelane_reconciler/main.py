@@ -3,11 +3,13 @@ from functools import partial
 from sparelane.provider.adapter import Reporting
 from sparelane.provider.profiles import Providers, Rate, connect_providers
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
+from sparelane.runtime.audit import check_guards
 from sparelane.runtime.service import Service
 from sparelane_reconciler import (
     cases,
     casework,
     closing,
+    erasure,
     measures,
     report,
     report_checks,
@@ -22,7 +24,6 @@ from sparelane_reconciler.store import (
     CASES,
     CHAPTERS,
     LINES,
-    NOTES,
     READERS,
     STRAYS,
     WATCHES,
@@ -31,7 +32,9 @@ from sparelane_reconciler.tracing import Tracer
 
 
 def build(service: Service) -> None:
-    service.history += [CHAPTERS, NOTES, LINES]
+    service.history += [CHAPTERS, LINES]
+    service.audits.append(partial(check_guards, ["notes_are_kept", "notes_are_only_erased"]))
+    service.erasers.append(partial(erasure.erase_notes, service.memory))
 
     # Its own log too: it raises cases as the others do, and they belong in timelines.
     for producer in "gateway", "bills", "attempts", "ledger", "payouts", "notifier", "reconciler":

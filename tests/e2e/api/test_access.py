@@ -6,15 +6,13 @@ from pprint import pformat
 
 import pytest
 from agents import investigator
+from calls import MAY
 from walker import MERCHANTS_RPCS, furnish, listed_kind, needed_fields, single
 
 from sparelane.core.v1.core_pb2 import (
-    ADMIN,
     AGENT,
-    BILLING,
     INVESTIGATOR,
     MERCHANT,
-    MONEY,
     OPERATOR,
     PROPOSE,
     READ,
@@ -22,12 +20,6 @@ from sparelane.core.v1.core_pb2 import (
 from sparelane.runtime.contracts import RPCS
 from sparelane_cli.stack.keys import load_keys
 
-MAY = {
-    "ADMIN": {READ, PROPOSE, BILLING, MONEY, ADMIN},
-    "FINANCE": {READ, PROPOSE, BILLING, MONEY},
-    "DEVELOPER": {READ, PROPOSE, BILLING},
-    "VIEWER": {READ},
-}
 NOT_TRIED = ("UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_FIELD", "INTERNAL")
 
 

@@ -6,18 +6,11 @@ from contextlib import AsyncExitStack
 import asyncpg
 import grpc
 import pytest
-from calls import bearer, cause, channel, servers
+from calls import MAY, bearer, cause, channel, servers
 from world import Caller, pick, refusal
 
 from sparelane.core.v1.core_pb2 import ADMIN, BILLING, MERCHANT, MONEY, OPERATOR, READ
 from sparelane.runtime.contracts import RPCS
-
-MAY = {
-    "ADMIN": {READ, BILLING, MONEY, ADMIN},
-    "FINANCE": {READ, BILLING, MONEY},
-    "DEVELOPER": {READ, BILLING},
-    "VIEWER": {READ},
-}
 
 
 async def issue(by, person, role, **terms):

@@ -21,8 +21,8 @@ from sparelane.provider.aba.file import (
 from sparelane.provider.aba.queue import clear_if_caught_up
 from sparelane.provider.aba.store import LINES
 from sparelane.provider.adapter import ByFile, Charging, PayingOut
-from sparelane.provider.bank_accounts import SEALED, Details
-from sparelane.provider.payment import Action, Payment
+from sparelane.provider.bank_accounts import Details
+from sparelane.provider.payment import SEALED, Action, Payment
 from sparelane.provider.profiles import Profile
 from sparelane.rows import replace
 from sparelane.runtime.batching import Batcher

@@ -16,7 +16,7 @@ from sparelane.provider.aba.store import FILES, LINES, RETURNS, Return
 from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.desk import Owner
 from sparelane.provider.observe import Heard, observe
-from sparelane.provider.payment import P, Payment
+from sparelane.provider.payment import SEALED, P, Payment
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
@@ -137,11 +137,13 @@ class Returns(Generic[P]):
         return outcomes
 
     def _why_not(self, told: Told, line: Line, payment: Payment) -> str:
-        account = self._vault.open(payment.destination)
         if told.cents not in (None, line.amount_cents):
             return f"gives {told.cents} cents, not {line.amount_cents}"
-        if told.accounts and account_key(account.bsb, account.number) not in told.accounts:
-            return "gives another account"
+        # An erased payer's return is known by its reference and amount alone.
+        if told.accounts and payment.destination.startswith(SEALED):
+            account = self._vault.open(payment.destination)
+            if account_key(account.bsb, account.number) not in told.accounts:
+                return "gives another account"
         if told.code != UNSTATED and line.return_code not in ("", UNSTATED, told.code):
             return (
                 f"follows one with code {line.return_code}, so the file may have been lodged twice"

@@ -6,16 +6,18 @@ from sparelane.messages import to_message
 from sparelane.payments.v1 import bank_files_pb2 as pb
 from sparelane.provider.aba import moves, queue, repeats, sightings
 from sparelane.provider.aba.adapter import BankFiles
+from sparelane.provider.aba.erasure import erase_accounts
 from sparelane.provider.aba.file import Direction
 from sparelane.provider.aba.issuing import Issuer
 from sparelane.provider.aba.returns import Returns
-from sparelane.provider.aba.store import FILES, LINES, PARTS, RETURNS, Contents
+from sparelane.provider.aba.store import FILES, LINES, RETURNS, Contents
 from sparelane.provider.authority import hear_objections
 from sparelane.provider.desk import Owner
 from sparelane.provider.payment import P
 from sparelane.provider.profiles import Providers
 from sparelane.provider.settings import ProviderCallSettings
 from sparelane.runtime import audit_log, contracts, validation
+from sparelane.runtime.audit import check_guards
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
@@ -28,7 +30,9 @@ def serve_bank_files(
     banks = [each for each in providers.by_name.values() if isinstance(each, BankFiles)]
     issuer, returns = Issuer(service, owner, direction, banks), Returns(service, owner, direction)
     recorder = moves.Recorder(owner, ProviderCallSettings().correction_approval_above_cents)
-    service.history += [PARTS, RETURNS]
+    service.history.append(RETURNS)
+    service.audits.append(partial(check_guards, ["parts_are_kept", "parts_keep_their_records"]))
+    service.erasers.append(partial(erase_accounts, owner.table, Contents(service)))
     service.write(pb.IssueBankFileRequest, issuer.issue, prepare=partial(hear_objections, service))
     service.write(pb.LodgeBankFileRequest, partial(recorder.change_files, "lodge"))
     service.write(pb.ConfirmBankFileRequest, partial(recorder.change_files, "confirm"))

@@ -1,14 +1,14 @@
 """The tables. `attempts` keeps the debits in them, and `payouts` the credits."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Final
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from sparelane.provider.aba.file import BankFile, Line
-from sparelane.rows import Row
+from sparelane.rows import Row, replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.service import Service
 from sparelane.runtime.tables import Condition, Table, constant
@@ -61,13 +61,24 @@ class Contents:
         self._cipher = AESGCM(service.secret("bank files"))
 
     async def append(self, tx: Tx, file_id: str, records: Iterable[str]) -> None:
-        nonce = secrets.token_bytes(_NONCE_BYTES)
-        sealed = self._cipher.encrypt(nonce, "".join(records).encode("ascii"), file_id.encode())
-        await PARTS.insert(tx, [Part(file_id=file_id, sealed=nonce + sealed)])
+        await PARTS.insert(tx, [Part(file_id=file_id, sealed=self._seal(file_id, records))])
 
     async def read(self, tx: Tx, file_id: str) -> str:
-        parts = (part.sealed for part in await PARTS.select(tx, PARTS.c.file_id == file_id))
-        return b"".join(
-            self._cipher.decrypt(part[:_NONCE_BYTES], part[_NONCE_BYTES:], file_id.encode())
-            for part in parts
-        ).decode("ascii")
+        return "".join(map(self._open, await PARTS.select(tx, PARTS.c.file_id == file_id)))
+
+    async def rewrite(self, tx: Tx, file_id: str, change: Callable[[str], str]) -> None:
+        """Passes each record through `change`. Only an erasure does so."""
+        rewritten = []
+        for part in await PARTS.lock(tx, PARTS.c.file_id == file_id):
+            records = self._open(part).splitlines(keepends=True)
+            if (changed := list(map(change, records))) != records:
+                rewritten.append(replace(part, sealed=self._seal(file_id, changed)))
+        await PARTS.update(tx, rewritten)
+
+    def _seal(self, file_id: str, records: Iterable[str]) -> bytes:
+        nonce, content = secrets.token_bytes(_NONCE_BYTES), "".join(records).encode("ascii")
+        return nonce + self._cipher.encrypt(nonce, content, file_id.encode())
+
+    def _open(self, part: Part) -> str:
+        nonce, sealed = part.sealed[:_NONCE_BYTES], part.sealed[_NONCE_BYTES:]
+        return self._cipher.decrypt(nonce, sealed, part.file_id.encode()).decode("ascii")

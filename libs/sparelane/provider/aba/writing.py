@@ -1,6 +1,7 @@
 """Writes the records of an ABA (Direct Entry) file: 120 ASCII characters each, then CRLF."""
 
 import re
+from collections.abc import Callable, Container
 from datetime import date
 from typing import Final, NamedTuple
 
@@ -17,6 +18,7 @@ CREDIT: Final = 50
 _FORBIDDEN: Final = re.compile(r"[^A-Za-z0-9&',./+$!%()*#=:?\[\]_^@-]+")
 # Banks refuse a blank name, and go by the number alone.
 _NO_NAME: Final = "ACCOUNT HOLDER"
+_ERASED: Final = Details("000000", "0", "ERASED")
 
 
 class Sender(NamedTuple):
@@ -49,6 +51,17 @@ def detail(sender: Sender, code: int, account: Details, cents: int, reference: s
         f"1{_account(account)} {code}{_cents(cents)}{name}{reference:18}"
         f"{_account(sender.account)}{_text(sender.remitter, 16)}{0:08}"
     )
+
+
+def without_accounts(references: Container[str]) -> Callable[[str], str]:
+    """Blanks the account and its name in those records. Amounts and totals stay."""
+
+    def blank(record: str) -> str:
+        if not record.startswith("1") or record[62:80].rstrip() not in references:
+            return record
+        return f"1{_account(_ERASED)}{record[17:30]}{_text(_ERASED.name, 32)}{record[62:]}"
+
+    return blank
 
 
 def trailer(*, credits_cents: int, debits_cents: int, count: int) -> str:

@@ -76,7 +76,13 @@ def upgrade() -> None:
         sealed bytea NOT NULL,
         PRIMARY KEY (file_id, id)
     );
-    CALL append_only('bank_file_parts');
+    CREATE UNIQUE INDEX ON bank_file_parts (id);
+    -- A part is rewritten only to erase a payer's account, which leaves its length as it was.
+    CREATE TRIGGER parts_are_kept BEFORE DELETE OR TRUNCATE ON bank_file_parts
+        EXECUTE FUNCTION refuse_change();
+    CREATE TRIGGER parts_keep_their_records BEFORE UPDATE ON bank_file_parts FOR EACH ROW
+        WHEN ((NEW.file_id, length(NEW.sealed)) != (OLD.file_id, length(OLD.sealed)))
+        EXECUTE FUNCTION refuse_change();
 
     CREATE TABLE bank_returns (
         id text PRIMARY KEY,

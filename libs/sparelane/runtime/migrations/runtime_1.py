@@ -62,10 +62,14 @@ def upgrade() -> None:
         id text PRIMARY KEY,
         request_digest bytea NOT NULL,
         answer bytea NOT NULL,
+        answer_type text NOT NULL,
+        about_ids jsonb NOT NULL,
         expires_at timestamptz NOT NULL
     );
-    ALTER TABLE idempotency_keys ALTER answer SET STORAGE EXTERNAL;
+    ALTER TABLE idempotency_keys
+        ALTER answer SET STORAGE EXTERNAL, ALTER about_ids SET STORAGE EXTERNAL;
     CREATE INDEX ON idempotency_keys (expires_at);
+    CREATE INDEX ON idempotency_keys USING gin (about_ids) WITH (gin_pending_list_limit = 256);
 
     CREATE TABLE audit_log (
         id text PRIMARY KEY,

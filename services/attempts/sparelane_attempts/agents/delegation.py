@@ -6,6 +6,7 @@ from typing import Any, Final, cast
 
 from sparelane.attempts.v1 import agents_pb2 as pb
 from sparelane.attempts.v1.mandates_pb2 import Consent
+from sparelane.core.v1.runtime_pb2 import ErasePayersRequest, ErasureHold
 from sparelane.ids import AGENT_KEY_PREFIX, customer_id, new_id
 from sparelane.messages import instant, optional_instant, to_message
 from sparelane.money import CURRENCY
@@ -107,6 +108,18 @@ async def revoke_agents(
     ids = [each.request.id for each in commands]
     async with budgets(tx, ids, IS_UNCHARGED, any_of(PROPOSALS.c.agent_id, ids)) as book:
         return [revoke(each.request) for each in commands]
+
+
+async def erase_agents(tx: Tx, request: ErasePayersRequest) -> list[ErasureHold]:
+    """What the payer consented to stays."""
+    ids = [
+        a.id for a in await AGENTS.select(tx, any_of(AGENTS.c.customer_id, request.customer_ids))
+    ]
+    revocations = (pb.RevokeAgentRequest(id=agent_id) for agent_id in ids)
+    await revoke_agents(tx, [Command(each, "", auth.SPARELANE) for each in revocations])
+    revoked = (await AGENTS.by_id(tx, ids)).values()
+    await AGENTS.update(tx, [replace(each, customer_reference="", name="") for each in revoked])
+    return []
 
 
 async def get_agent(tx: Tx, request: pb.GetAgentRequest) -> pb.Agent:

@@ -24,6 +24,7 @@ def serve_agents(service: Service, gateway: Consumer) -> None:
     find_owners = partial(delegation.find_owners, service, gateway)
     service.write(pb.CreateAgentRequest, delegation.create_agents, prepare=find_owners)
     service.write(pb.RevokeAgentRequest, delegation.revoke_agents)
+    service.erasers.append(delegation.erase_agents)
     service.read(pb.GetAgentRequest, delegation.get_agent)
     service.read(pb.ListAgentsRequest, delegation.list_agents)
     service.read(pb.AuthenticateAgentRequest, delegation.authenticate)

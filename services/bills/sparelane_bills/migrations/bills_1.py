@@ -16,8 +16,9 @@ def upgrade() -> None:
         name text NOT NULL,
         email text NOT NULL,
         created_at timestamptz NOT NULL,
-        UNIQUE (reference, merchant_id)
+        erased_at timestamptz CHECK (erased_at IS NULL OR reference || name || email = '')
     );
+    CREATE INDEX ON customers (reference, merchant_id);
     CREATE INDEX ON customers (merchant_id, id);
 
     CREATE TABLE payer_gates (
@@ -29,6 +30,19 @@ def upgrade() -> None:
         codes_sent_at jsonb NOT NULL,
         links_sent_at jsonb NOT NULL
     );
+
+    CREATE TABLE erasures (
+        customer_id text PRIMARY KEY,
+        merchant_id text NOT NULL,
+        traceparent text NOT NULL,
+        requested_at timestamptz NOT NULL,
+        completed_at timestamptz,
+        holds jsonb NOT NULL,
+        requests bigint NOT NULL,
+        erase_at timestamptz
+    );
+    CREATE INDEX ON erasures (erase_at) WHERE erase_at IS NOT NULL;
+    CREATE INDEX ON erasures (merchant_id, erase_at) WHERE erase_at IS NOT NULL;
 
     CREATE TABLE bills (
         id text PRIMARY KEY,

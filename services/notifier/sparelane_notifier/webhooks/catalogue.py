@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
+from sparelane.bills.v1.erasures_pb2 import Erasure
 
 from sparelane.attempts.v1.agents_pb2 import Agent, Proposal
 from sparelane.attempts.v1.attempts_pb2 import Attempt
@@ -34,6 +35,7 @@ def _family(producer: str, data: type[Message], *names: str) -> dict[str, Source
 CATALOGUE: Final[Mapping[str, Source]] = {
     **_family("bills", Bill, "scheduled", "rescheduled", "uncovered", "overdue",
               "partially_collected", "collected", "failed", "cancelled", "reversed"),
+    **_family("bills", Erasure, "completed"),
     **_family("attempts", Mandate, "created", "activated", "suspended", "resumed", "revoked",
               "expired", "method_suspended", "method_resumed", "method_cancelled"),
     **_family("attempts", Setup, "completed", "failed", "expired", "cancelled"),

@@ -73,7 +73,12 @@ def upgrade() -> None:
         outcome text NOT NULL
     );
     CREATE INDEX ON case_notes (case_id, id);
-    CALL append_only('case_notes');
+    CREATE TRIGGER notes_are_kept BEFORE DELETE OR TRUNCATE ON case_notes
+        EXECUTE FUNCTION refuse_change();
+    -- Its words may name a payer, and can be erased. Nothing else of a note ever changes.
+    CREATE TRIGGER notes_are_only_erased BEFORE UPDATE ON case_notes FOR EACH ROW
+        WHEN (to_jsonb(NEW) != to_jsonb(OLD) || '{"text": "[erased]", "reference": ""}')
+        EXECUTE FUNCTION refuse_change();
 
     CREATE TABLE incidents (
         id text PRIMARY KEY,
