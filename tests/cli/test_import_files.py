@@ -223,7 +223,7 @@ def test_derived_mandate_id_follows_the_customer_and_method_only(write):
         (CUSTOMER_FORM, ["reference,name", "7,#N/A"], "name '#N/A' is a spreadsheet error"),
         (CUSTOMER_FORM, ["reference,name,email", "7,N,a@b.au; c@d.au"], "not one email"),
         (PAYMENT_FORM, ["external_id,amount,reference", "A,5.00 CR,R"], "negative or a credit"),
-        (bill_form(amend=True), [f"{HEADER},version", "A,C,5,4/3/27,2"], "--amend numbers"),
+        (bill_form(amend=True), [f"{HEADER},version", "A,C,5,4/3/27,2"], "amending numbers"),
     ],
 )
 def test_bad_row_is_rejected_with_its_cause(write, form, lines, reason):

@@ -63,4 +63,4 @@ def _parse_version(text: str) -> int:
 
 
 def _refuse_version(text: str) -> int:
-    raise ValueError("is given, and --amend numbers versions itself; use one or the other")
+    raise ValueError("is given, and amending numbers versions itself; use one or the other")

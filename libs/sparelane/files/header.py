@@ -25,6 +25,8 @@ class Columns:
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # What this file calls a column, where the user has said.
     titles: Mapping[str, str] = field(default_factory=dict)
+    # Where they can say so.
+    how_to_name: str = 'with --column NAME="Its title"'
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -88,7 +90,7 @@ def _check(path: Path, columns: Columns, header: Header) -> None:
         for name in dict.fromkeys([*columns.required, *columns.titles])
         if name not in found
     ]
-    fix = 'Add or rename a column, or name it with --column NAME="Its title".'
+    fix = f"Add or rename a column, or name it {columns.how_to_name}."
     if not found.keys() & columns.required:
         raise Failure(
             f"{path} has no header with {', '.join(missing)} in its first {HEADER_ROW_MAX} rows. "

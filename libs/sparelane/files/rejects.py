@@ -13,6 +13,11 @@ from sparelane.files.table import REJECT_COLUMNS, Rejected, Table
 from sparelane.formulas import guard
 
 
+def write_line(file: TextIO, cells: list[str]) -> None:
+    # Quoted, so that a spreadsheet that splits at semicolons starts no cell inside one.
+    csv.writer(file, quoting=csv.QUOTE_ALL).writerow(map(guard, cells))
+
+
 class Rejects:
     """A file that is named is written afresh. Otherwise the first rejection starts a new one."""
 
@@ -54,8 +59,7 @@ class Rejects:
 
     def _write(self, cells: list[str]) -> None:
         assert self._file
-        # Quoted, so that a spreadsheet that splits at semicolons starts no cell inside one.
-        csv.writer(self._file, quoting=csv.QUOTE_ALL).writerow(map(guard, cells))
+        write_line(self._file, cells)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -108,6 +108,10 @@ def collected_cents(attempts: Iterable[Attempt]) -> int:
     return sum(attempt.kept_cents for attempt in attempts)
 
 
+def backup_cents(attempts: Iterable[Attempt]) -> int:
+    return collected_cents(each for each in attempts if each.purpose == "BACKUP_METHOD")
+
+
 class Excess(NamedTuple):
     cents: int
     duplicate_cents: int

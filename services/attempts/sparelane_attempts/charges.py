@@ -13,7 +13,7 @@ from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, dispute_news, networks, policy
 from sparelane_attempts.agents.book import budgets_of
-from sparelane_attempts.attempt import Attempt, collected_cents, find_excess
+from sparelane_attempts.attempt import Attempt, backup_cents, collected_cents, find_excess
 from sparelane_attempts.policy import OBJECTIONS, Facts
 from sparelane_attempts.states import ARRIVALS
 from sparelane_attempts.store import ATTEMPTS, BLOCKED, DECISIONS, BlockedMethod, DecisionRecord
@@ -161,25 +161,28 @@ def _tell(
         retry_at = decision.retry_at
         step = "result" if attempt.submitted_at else "dispatch"
         records.append(decisions.record(decision, step, attempt, known, attempts, now=tx.now))
+    so_far = [attempt, *_others(desk, attempt)]
     answer = Answer(
         bill_id=attempt.bill_id,
         lease_number=attempt.lease_number,
         kind=kind,
         reason=reason,
         retry_at=retry_at,
-        collected_cents=collected_cents([attempt, *_others(desk, attempt)]),
+        collected_cents=collected_cents(so_far),
+        backup_cents=backup_cents(so_far),
     )
     tx.emit("lease.answered" if ends_lease else "lease.corrected", answer, attempt)
 
 
 def _correct(desk: Desk[Attempt], attempt: Attempt, kind: str, reason: str = "") -> None:
-    total = collected_cents(desk.of(attempt.bill_id))
+    attempts = desk.of(attempt.bill_id)
     answer = Answer(
         bill_id=attempt.bill_id,
         lease_number=attempt.lease_number,
         kind=kind,
         reason=reason,
-        collected_cents=total,
+        collected_cents=collected_cents(attempts),
+        backup_cents=backup_cents(attempts),
     )
     desk.tx.emit("lease.corrected", answer, attempt)
 

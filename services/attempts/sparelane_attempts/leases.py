@@ -20,7 +20,7 @@ from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, policy, store
 from sparelane_attempts.agents.book import Book, budgets_of
-from sparelane_attempts.attempt import Attempt, Grant, collected_cents
+from sparelane_attempts.attempt import Attempt, Grant, backup_cents, collected_cents
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.policy import OBJECTIONS, Decision, Facts
 from sparelane_attempts.store import DECISIONS, DecisionRecord
@@ -87,6 +87,7 @@ class _Taker:
             reason=decision.reason,
             retry_at=decision.retry_at,
             collected_cents=collected_cents(earlier),
+            backup_cents=backup_cents(earlier),
         )
         self._desk.tx.emit("lease.answered", answer, event)
 

@@ -40,6 +40,8 @@ class Bill(Terms):
     revision: int = 1
     mandate_id: str = ""
     collected_cents: int = 0
+    # The part of that which a backup method took.
+    backup_cents: int = 0
     refunded_cents: int = 0
     paid_elsewhere_cents: int = 0
     # What had been collected when the bill was cancelled. None if it has not been.

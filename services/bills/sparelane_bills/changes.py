@@ -7,6 +7,7 @@ from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.ids import related_id
 from sparelane.messages import to_message
 from sparelane.runtime.database import Tx
+from sparelane_bills import totals
 from sparelane_bills.bill import Bill, Change
 from sparelane_bills.states import Effect, NoticeKind
 from sparelane_bills.store import BILLS, HISTORY, BillChange
@@ -31,6 +32,7 @@ async def changing(tx: Tx, locked: Iterable[Bill]) -> AsyncIterator[Changes]:
     yield changes
     await BILLS.save(tx, changes.bills, loaded=loaded)
     await HISTORY.insert(tx, [_history(change) for change in changes.made])
+    await totals.follow(tx, changes.bills, loaded=loaded)
     for bill, event, effects, notice in changes.made:
         tx.emit(event, bill_message(bill, customer_reference="", description=""), bill)
         for effect in effects:

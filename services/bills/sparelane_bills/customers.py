@@ -1,6 +1,9 @@
 """Customers. Their names and emails are kept here alone, and in no history."""
 
 from collections.abc import Sequence
+from typing import Final
+
+import sqlalchemy as sa
 
 from sparelane.bills.v1 import customers_pb2 as pb
 from sparelane.ids import customer_id
@@ -12,6 +15,10 @@ from sparelane.runtime.merchants import SETTINGS
 from sparelane.runtime.reads import get, is_owned, page
 from sparelane.runtime.writes import Command
 from sparelane_bills.store import CUSTOMERS, Customer
+from sparelane.runtime.tables import constant
+
+_FOUND_MAX: Final = 20
+_LAST_CHARACTER: Final = chr(0x10FFFF)
 
 
 def was_erased() -> Refusal:
@@ -97,3 +104,30 @@ async def list_customers(tx: Tx, request: pb.ListCustomersRequest) -> pb.ListCus
     customers, cursor = await page(tx, CUSTOMERS, request)
     data = [to_message(pb.Customer, customer) for customer in customers]
     return pb.ListCustomersResponse(data=data, next_cursor=cursor)
+
+
+async def get_customers(tx: Tx, request: pb.GetCustomersRequest) -> pb.GetCustomersResponse:
+    found = (await CUSTOMERS.by_id(tx, request.ids)).values()
+    own = (each for each in found if is_owned(each, request.merchant_id))
+    return pb.GetCustomersResponse(data=[to_message(pb.Customer, each) for each in own])
+
+
+async def search_customers(
+    tx: Tx, request: pb.SearchCustomersRequest
+) -> pb.SearchCustomersResponse:
+    """Reads the start of a range in each of four indexes, however many customers match."""
+    c, start = CUSTOMERS.c, sa.func.lower(request.text, type_=sa.Text)
+    last_word = sa.func.split_part(c.name, constant(" "), sa.literal_column("-1"))
+    keys = (sa.func.lower(each).collate("C") for each in (c.reference, c.name, last_word, c.email))
+    ranges = (
+        sa.select(CUSTOMERS.sql)
+        .where(c.merchant_id == request.merchant_id, key >= start, key < start + _LAST_CHARACTER)
+        .order_by(key)
+        .limit(_FOUND_MAX + 1)
+        for key in keys
+    )
+    found = await CUSTOMERS.fetch(tx, sa.union(*ranges))
+    # Someone who types a whole reference or address wants that customer above all.
+    found.sort(key=lambda each: (request.text not in (each.reference, each.email), each.name))
+    data = [to_message(pb.Customer, each) for each in found[:_FOUND_MAX]]
+    return pb.SearchCustomersResponse(data=data, truncated=len(found) > _FOUND_MAX)

@@ -88,6 +88,7 @@ def decide_correction(bill: Bill, answer: Answer, *, now: datetime) -> list[Chan
     bill = replace(
         bill,
         collected_cents=answer.collected_cents,
+        backup_cents=answer.backup_cents,
         collected_before_plan_cents=min(bill.collected_before_plan_cents, answer.collected_cents),
     )
     if answer.kind == Answer.REVERSED:
@@ -111,6 +112,7 @@ def decide_answer(bill: Bill, answer: Answer, *, now: datetime) -> list[Change]:
     bill = replace(
         bill,
         collected_cents=answer.collected_cents,
+        backup_cents=answer.backup_cents,
         lease="",
         lease_outdated=False,
         pay_now_failure="" if scheduled or answer.kind == Answer.COLLECTED else answer.reason,

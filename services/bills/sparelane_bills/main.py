@@ -10,6 +10,7 @@ from sparelane.runtime.settings import Environment
 from sparelane_bills import commands, cover, customers, erasures, external, intake, leases, outlook, proposals
 from sparelane_bills.payer_access import serve_payers
 from sparelane_bills.payer_rules import Signer
+from sparelane_bills import totals
 from sparelane_bills.store import BILLS, HISTORY
 from sparelane_bills.views import Views, find_changes, list_changes
 
@@ -31,6 +32,7 @@ def build(service: Service) -> None:
     service.read(pb.GetAddresseesRequest, views.get_addressees)
     service.read(pb.CheckPaymentsRequest, proposals.check_payments)
     service.read(pb.ListBillsRequest, views.list_bills)
+    service.read(pb.ListDailyTotalsRequest, totals.list_totals)
     service.read(pb.ListBillChangesRequest, list_changes)
     service.read(pb.FindBillChangesRequest, find_changes)
     service.read(pb.ListExternalPaymentsRequest, external.list_payments)
@@ -70,6 +72,8 @@ def _serve_customers(service: Service) -> None:
     )
     service.read(customers_pb2.GetCustomerRequest, customers.get_customer)
     service.read(customers_pb2.ListCustomersRequest, customers.list_customers)
+    service.read(customers_pb2.SearchCustomersRequest, customers.search_customers)
+    service.read(customers_pb2.GetCustomersRequest, customers.get_customers)
     service.read(customers_pb2.FindCustomersRequest, customers.find_customers)
 
 

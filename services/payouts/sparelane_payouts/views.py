@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from datetime import date
 import sqlalchemy as sa
 
 from sparelane.messages import to_message
@@ -11,7 +12,7 @@ from sparelane.provider.store import has_reference
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
-from sparelane.runtime.tables import Condition, any_of
+from sparelane.runtime.tables import Condition, any_of, constant
 from sparelane_payouts.disbursement import ARRIVALS, Disbursement
 from sparelane_payouts.refund import Refund
 from sparelane_payouts.store import DISBURSEMENTS, IS_UNFUNDED, REFUNDS
@@ -40,7 +41,9 @@ async def list_payouts(tx: Tx, request: pb.ListPayoutsRequest) -> pb.ListPayouts
         tx,
         DISBURSEMENTS,
         request,
-        DISBURSEMENTS.c.kind == "payout",
+        DISBURSEMENTS.c.kind == constant("payout"),
+        from_date=lambda day: DISBURSEMENTS.c.banking_date >= date.fromisoformat(day),
+        to_date=lambda day: DISBURSEMENTS.c.banking_date <= date.fromisoformat(day),
         state=_in_state,
         provider_reference=lambda reference: has_reference(DISBURSEMENTS, [reference]),
     )

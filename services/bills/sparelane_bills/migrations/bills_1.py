@@ -20,6 +20,10 @@ def upgrade() -> None:
     );
     CREATE INDEX ON customers (reference, merchant_id);
     CREATE INDEX ON customers (merchant_id, id);
+    CREATE INDEX ON customers (merchant_id, lower(reference) COLLATE "C");
+    CREATE INDEX ON customers (merchant_id, lower(name) COLLATE "C");
+    CREATE INDEX ON customers (merchant_id, lower(split_part(name, ' ', -1)) COLLATE "C");
+    CREATE INDEX ON customers (merchant_id, lower(email) COLLATE "C");
 
     CREATE TABLE payer_gates (
         id text PRIMARY KEY,
@@ -65,6 +69,7 @@ def upgrade() -> None:
         revision bigint NOT NULL,
         mandate_id text NOT NULL,
         collected_cents bigint NOT NULL CHECK (collected_cents >= 0),
+        backup_cents bigint NOT NULL,
         refunded_cents bigint NOT NULL CHECK (refunded_cents >= 0),
         paid_elsewhere_cents bigint NOT NULL CHECK (paid_elsewhere_cents >= 0),
         cancelled_at_cents bigint,
@@ -111,6 +116,15 @@ def upgrade() -> None:
     CREATE INDEX ON bills (merchant_id, lease_at) WHERE lease_at IS NOT NULL;
     CREATE INDEX ON bills (check_at) WHERE check_at IS NOT NULL;
     CREATE INDEX ON bills (merchant_id, check_at) WHERE check_at IS NOT NULL;
+
+    CREATE TABLE daily_totals (
+        merchant_id text NOT NULL,
+        due_date date NOT NULL,
+        due_cents bigint NOT NULL,
+        collected_cents bigint NOT NULL,
+        backup_cents bigint NOT NULL,
+        PRIMARY KEY (merchant_id, due_date)
+    ) WITH (fillfactor = 50);
 
     CREATE TABLE outlook (
         id bigint PRIMARY KEY CHECK (id = 1),

@@ -4,12 +4,12 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
-from functools import reduce
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Required, TypedDict
 
 from google.protobuf.message import Message
 from starlette.responses import Response
 
+from sparelane.core.v1.core_pb2 import Scope
 from sparelane.files.amounts import parse_signed_dollars
 from sparelane.messages import instant
 from sparelane.money import dollars
@@ -20,12 +20,12 @@ from sparelane_gateway.web.visit import Visit
 
 
 class Field(NamedTuple):
-    # The request's field, such as `amount_cents` or `schedule.lead_days`.
+    # The request's field, such as `amount_cents`, `schedule.lead_days` or `methods.0.rail`.
     name: str
     label: str
     # Money is typed in dollars. A `date` for an instant means the start of that day.
     kind: Literal[
-        "text", "long", "email", "url", "money", "number", "date", "select", "checkbox"
+        "text", "long", "email", "url", "money", "number", "date", "select", "checkbox", "hidden"
     ] = "text"
     hint: str = ""
     required: bool = True
@@ -51,12 +51,23 @@ class Form:
     done: str | Callable[[Any], Response]
 
 
+class Wording(TypedDict, total=False):
+    """For a function that adds the rest of a Form."""
+
+    title: Required[str]
+    intro: str
+    fields: Sequence[Field]
+    submit: Required[str]
+    danger: bool
+    done: Required[str | Callable[[Any], Response]]
+
+
 async def serve_form(describe: Callable[[Visit], Awaitable[Form]], visit: Visit) -> Response:
     form = await describe(visit)
     rpc = contracts.find(type(form.request), form.to)
-    if visit.caller and rpc.scope not in visit.caller.scopes:
-        raise Refusal("PERMISSION_DENIED", "PERMISSION_DENIED", "Your role does not allow this.")
-    values = {each.name: _shown(visit, form.request, each) for each in form.fields}
+    if visit.caller:
+        visit.require(Scope.Name(rpc.scope))
+    values = {each.name: value_of(visit, form.request, each) for each in form.fields}
     if visit.posted:
         try:
             fill(visit, form.request, form.fields)
@@ -84,11 +95,14 @@ def fill(visit: Visit, request: Message, fields: Sequence[Field]) -> None:
 def _holder(request: Message, of: Field) -> tuple[Any, Any]:
     """The message that has the field, and the field's descriptor."""
     *outer, name = of.name.split(".")
-    holder: Any = reduce(getattr, outer, request)
+    holder: Any = request
+    for step in outer:
+        holder = holder[int(step)] if step.isdecimal() else getattr(holder, step)
     return holder, holder.DESCRIPTOR.fields_by_name[name]
 
 
-def _shown(visit: Visit, request: Message, of: Field) -> str:
+def value_of(visit: Visit, request: Message, of: Field) -> str:
+    """As it would be typed."""
     holder, slot = _holder(request, of)
     value = getattr(holder, slot.name)
     if not (holder.HasField(slot.name) if slot.has_presence else value) or value is False:
@@ -120,7 +134,7 @@ def _set(visit: Visit, holder: Any, slot: Any, of: Field) -> None:
     elif typed and slot.enum_type:
         setattr(holder, slot.name, slot.enum_type.values_by_name[typed].number)
     elif typed:
-        setattr(holder, slot.name, _cents(typed) if of.kind == "money" else _whole(typed))
+        setattr(holder, slot.name, _cents(typed) if of.kind == "money" else _whole(typed, slot))
 
 
 def _cents(typed: str) -> int:
@@ -129,9 +143,11 @@ def _cents(typed: str) -> int:
     return cents
 
 
-def _whole(typed: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", typed):
+def _whole(typed: str, slot: Any) -> int:
+    if not re.fullmatch(r"[0-9]+", typed):
         raise ValueError("is not a whole number")
+    if len(typed) > (9 if slot.cpp_type == slot.CPPTYPE_INT32 else 18):
+        raise ValueError("is too large")
     return int(typed)
 
 

@@ -7,10 +7,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sparelane_gateway.web import payer, sign_in
+from sparelane_gateway.web.dashboard.sections import SECTIONS as DASHBOARD
 from sparelane_gateway.web.site import Site
 from sparelane_gateway.web.templating import ICON, STYLE, STYLE_PATH
 
-SECTIONS: Final = (sign_in.pages, payer.pages)
+SECTIONS: Final = (sign_in.pages, payer.pages, *DASHBOARD)
 
 
 def add_pages(app: Starlette, site: Site) -> None:

@@ -1,23 +1,24 @@
 """Routes to pages. Each request is signed in, checked for forgery, and answered even on a fault."""
 
+import asyncio
 import hmac
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from sparelane.core.v1.core_pb2 import Role
 from sparelane.refusal import Refusal
 from sparelane.runtime.auth import key_digest
+from sparelane.runtime.limits import BODY_BYTES_MAX
 from sparelane.runtime.rpc import refusal_for
 from sparelane_gateway import sessions
-from sparelane_gateway.bodies import read_body
+from sparelane_gateway.bodies import BODY_SECONDS_MAX, discard_body
 from sparelane_gateway.problems import HttpRefusal, problem_of
 from sparelane_gateway.web.forms import Form, serve_form
 from sparelane_gateway.web.site import HEADERS, Site
@@ -89,7 +90,7 @@ class Section:
 
     def add_to(self, app: Starlette, site: Site) -> None:
         # /bills/upload must be tried before /bills/{id}.
-        for page in sorted(self._pages, key=lambda page: page.path.count("{")):
+        for page in sorted(self._pages, key=lambda p: (":path}" in p.path, p.path.count("{"))):
             app.add_route(self.prefix + page.path, partial(self._serve, site, page), page.methods)
 
     async def _serve(self, site: Site, page: _Page, request: Request) -> Response:
@@ -156,11 +157,17 @@ async def _read_form(visit: Visit, bytes_max: int) -> None:
         raise HttpRefusal(411, "LENGTH_REQUIRED", "A form must say how long it is.")
     if int(length) > bytes_max:
         # A browser shows no answer until it has sent everything.
-        with suppress(HttpRefusal):
-            await read_body(request)
+        await discard_body(request)
         detail = f"This form takes up to {bytes_max // 2**20} MB. Nothing was changed."
         raise HttpRefusal(413, "BODY_TOO_LARGE", detail)
-    visit.form = await request.form(max_files=1, max_fields=_FIELDS_MAX, max_part_size=bytes_max)
+    try:
+        # As long for each 4 MB as the API allows for a body.
+        async with asyncio.timeout(BODY_SECONDS_MAX * (1 + bytes_max // BODY_BYTES_MAX)):
+            visit.form = await request.form(
+                max_files=1, max_fields=_FIELDS_MAX, max_part_size=bytes_max
+            )
+    except (TimeoutError, ClientDisconnect):
+        raise HttpRefusal(408, "BODY_TOO_SLOW", "The form did not arrive in time.") from None
     is_ours = hmac.compare_digest(visit.field("csrf").encode(), visit.csrf.encode())
     if not (is_ours and visit.field("once")):
         raise HttpRefusal(403, "STALE_FORM", _STALE)

@@ -41,6 +41,12 @@ def words(code: str) -> str:
     return said[:1].upper() + said[1:]
 
 
+def masked(method: str) -> str:
+    """A method such as "payto ****1234" becomes "PayTo ••••1234"."""
+    rail, _, ending = method.partition(" ")
+    return f"{words(rail)} {ending.replace('*', '•')}".strip()
+
+
 def named(message: Any, field: str = "state") -> str:
     """The name of an enum field's value. Empty if it is unset, or from a newer release."""
     number = getattr(message, field)
@@ -82,6 +88,7 @@ TEMPLATES.filters.update(
     isolated=isolated,
     words=words,
     named=named,
+    masked=masked,
     dollars=dollars,
     counted=count,
     day=_day,

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Mapping
 from datetime import tzinfo
 from functools import cache
 from itertools import count
@@ -16,7 +17,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import OPERATOR, Scope
 from sparelane.messages import M
-from sparelane.refusal import Refusal
+from sparelane.refusal import Refusal, not_found
 from sparelane.runtime import contracts
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.client import TIMEOUT_SECONDS
@@ -58,6 +59,13 @@ class Visit:
     def may(self, scope: str) -> bool:
         """Only chooses what to offer. The service that gets a call decides on it."""
         return self.caller is not None and Scope.Value(scope) in self.caller.scopes
+
+    def require(self, scope: str) -> None:
+        """So that nobody fills in a form which is bound to be refused."""
+        if not self.may(scope):
+            raise Refusal(
+                "PERMISSION_DENIED", "PERMISSION_DENIED", "Your role does not allow this."
+            )
 
     def cookie(self, name: str) -> str:
         return self.cookies.get(name, self.site.cookie(self.request, name))
@@ -126,6 +134,12 @@ class Visit:
         """The value of `enum` that the query names, or None."""
         wanted = self.query.get(name, "")
         return enum.Value(wanted) if wanted in enum.DESCRIPTOR.values_by_name else None
+
+    def verb(self, moves: Mapping[str, tuple[Any, str]]) -> tuple[str, Any, str]:
+        """The path's `verb` as a button says it, and what `moves` has for it."""
+        if (verb := self.path["verb"]) not in moves:
+            raise not_found("page", verb[:200])
+        return verb.title(), *moves[verb]
 
     def url_with(self, **changes: str | None) -> str:
         """This page, from its start unless a `cursor` is given."""

@@ -89,5 +89,7 @@ async def list_deliveries(
     tx: Tx, request: pb.ListWebhookDeliveriesRequest
 ) -> pb.ListWebhookDeliveriesResponse:
     deliveries, cursor = await page(tx, DELIVERIES, request)
-    data = [to_message(pb.WebhookDelivery, delivery) for delivery in deliveries]
+    events = await FEED.by_id(tx, (delivery.event_id for delivery in deliveries))
+    types = {event.id: event.type for event in events.values()}
+    data = [to_message(pb.WebhookDelivery, d, event_type=types.get(d.event_id)) for d in deliveries]
     return pb.ListWebhookDeliveriesResponse(data=data, next_cursor=cursor)

@@ -63,6 +63,8 @@ def upgrade() -> None:
     CREATE INDEX ON disbursements (merchant_id)
         WHERE status IN ('CREATED', 'SUBMITTED', 'UNKNOWN') OR (status = 'PENDING' AND by_file);
     CREATE INDEX ON disbursements (merchant_id) WHERE doubt != '';
+    CREATE INDEX ON disbursements (merchant_id, id) WHERE kind = 'payout';
+    CREATE INDEX ON disbursements (merchant_id, banking_date) WHERE kind = 'payout';
     CREATE UNIQUE INDEX one_scheduled_payout_a_day ON disbursements (merchant_id, banking_date)
         WHERE scheduled;
     CREATE UNIQUE INDEX one_draft ON disbursements (merchant_id)

@@ -1,0 +1,1 @@
+"""The merchant's dashboard. An operator can open any merchant's."""
