@@ -53,7 +53,7 @@ class Tab:
         viewport = PHONE if at == "phone" else DESKTOP
         gateway = world.stack.ready.gateway
         async with await chromium.new_context(viewport=viewport, base_url=gateway) as context:
-            context.set_default_timeout(60_000)
+            context.set_default_timeout(40_000)
             yield cls(await context.new_page(), world, at)
 
     async def sign_in(self, key, to=""):

@@ -1,6 +1,9 @@
 """A running stack as its users see it: the public API, the clock and the provider's own books."""
 
+import asyncio
 import itertools
+import os
+import signal
 import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime, timedelta
@@ -261,6 +264,25 @@ class World:
             yield connection
         finally:
             await connection.close()
+
+    @asynccontextmanager
+    async def without(self, service):
+        """Kills the service, and keeps it from starting again until the block ends."""
+        spawn, gone, allowed = ForkingSupervisor._spawn, asyncio.Event(), asyncio.Event()
+
+        async def spawn_later(supervisor, program):
+            gone.set()
+            await allowed.wait()
+            return await spawn(supervisor, program)
+
+        with patch.object(ForkingSupervisor, "_spawn", spawn_later):
+            os.kill(self.stack.ready.pids[service], signal.SIGKILL)
+            await gone.wait()
+            try:
+                yield
+            finally:
+                allowed.set()
+        await self.advance()
 
     async def violations(self):
         return await audit(self.stack.ready)

@@ -27,6 +27,8 @@ class Payer(NamedTuple):
     ceiling_cents: int
     # Each a rail and a sandbox token, in order of use.
     methods: Sequence[tuple[str, str]]
+    # By default, the reference.
+    name: str = ""
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Rehearsal:
         """Each payer becomes its customer, with a mandate."""
         key = (await self.operator.post("/v1/merchants", {"name": name}))["api_key"]
         merchant = self.operator.with_key(key)
-        customers = ({"reference": p.reference, "name": p.reference} for p in payers)
+        customers = ({"reference": p.reference, "name": p.name or p.reference} for p in payers)
         await merchant.create_all("customers", customers)
         consent = {"accepted_at": self.now, "evidence": "None: this is a sandbox mandate."}
         mandates = (

@@ -91,6 +91,13 @@ async def test_a_file_is_paid_out_and_its_stack_kept_until_interrupted(tmp_path,
         headers = {"Authorization": f"Bearer {re.search(r'Merchant key +(.+)', told)[1]}"}
         async with httpx.AsyncClient(trust_env=False) as http:
             bills = await http.get(f"{ready.gateway}/v1/bills", headers=headers)
+            for place, title in ("Dashboard", "<h1>Overview"), ("Payer's page", "Demo merchant"):
+                page = await http.get(re.search(rf"{place} +(.+)", told)[1], follow_redirects=True)
+                assert title in page.text
+            again = await sparelane("sign-in", "--data", re.search(r"Data +(.+)", told)[1])
+            for link in re.search(r"Console +(.+)", told)[1], again.stdout.strip():
+                page = await http.get(link, follow_redirects=True)
+                assert (page.status_code, page.url.path[:8]) == (200, "/console")
         assert [bill["collected_cents"] for bill in bills.json()["data"]] == amounts
 
         running = family([process.pid])

@@ -151,7 +151,7 @@ async def test_lists_page_and_filter_and_search_finds_awkward_names(world, busy,
     await tab.click("Next page")
     assert await rows.count() == 4
     await tab.click("Failed")
-    await tab.click(RIGHT_TO_LEFT)
+    await tab.click(RIGHT_TO_LEFT, within="Failed")
     assert "The payer's bank refused for good." in await tab.text(".notice")
     assert await tab.page.locator("h1 bdi").evaluate("e => e.matches(':dir(rtl)')")
 

@@ -11,6 +11,7 @@ import msgspec
 from sparelane.importing.kinds import Bills
 from sparelane_cli.demo.script import from_file, made_up_month
 from sparelane_cli.demo.summary import describe, read_summary
+from sparelane_cli.demo.tour import prepare_tour
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.engine import import_file
 from sparelane_cli.progress import count, say
@@ -46,6 +47,7 @@ async def run_demo(file: Path | None, *, keep: bool, as_json: bool) -> None:
         print(msgspec.json.encode(summary).decode() if as_json else describe(summary), flush=True)
         if keep:
             say(f"\n{dev.describe(rehearsal.stack)}\n  Merchant key  {merchant.key}")
+            say(f"\n{await prepare_tour(rehearsal, merchant, script)}")
             say(f"Try: sparelane status --data {rehearsal.stack.data}")
             # A signal is how this is meant to end.
             with suppress(asyncio.CancelledError):

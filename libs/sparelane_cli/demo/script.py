@@ -11,8 +11,10 @@ from sparelane_cli.errors import Failure
 from sparelane_cli.importing.report import tell
 from sparelane_cli.rehearsal import Payer
 
-# A water company's billing runs, a week apart.
-DUE_DATES: Final = tuple(date(2027, 3, day) for day in (5, 12, 19, 26))
+# A water company's bills, which fall due on each weekday of three weeks.
+_MARCH: Final = [date(2027, 3, day) for day in range(5, 27)]
+DUE_DATES: Final = tuple(day for day in _MARCH if day.weekday() < 5)
+_STREETS: Final = ("Wattle Street", "Banksia Road", "Waratah Avenue", "Jarrah Lane", "Karri Drive")
 # How many customers have each list of methods.
 CAST: Final = (
     (170, [("card", "ok")]),
@@ -41,7 +43,8 @@ def made_up_month() -> Script:
     payers, bills = [], []
     for number, methods in enumerate(cast, start=1):
         own = [(rail, f"{token}:{number}") for rail, token in methods]
-        payers.append(Payer(f"Customer {number}", 50_000, own))
+        address = f"{number // len(_STREETS) + 1} {_STREETS[number % len(_STREETS)]}"
+        payers.append(Payer(f"A-{number}", 50_000, own, address))
         bills.append(
             {
                 "external_id": f"INV-{number}",

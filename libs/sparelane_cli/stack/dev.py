@@ -13,7 +13,8 @@ async def run_dev(
     async with run_stack(
         data, clock=clock, replicas=replicas, ready_file=ready_file, provider=provider
     ) as stack:
-        print(describe(stack), flush=True)
+        print(describe(stack))
+        print(f"For a link to the console: sparelane sign-in --data {stack.data}", flush=True)
         await asyncio.Event().wait()
 
 

@@ -66,7 +66,7 @@ async def serve_form(describe: Callable[[Visit], Awaitable[Form]], visit: Visit)
     form = await describe(visit)
     rpc = contracts.find(type(form.request), form.to)
     if visit.caller:
-        visit.require(Scope.Name(rpc.scope))
+        visit.require(Scope.Name(rpc.scope), rpc.roles)
     values = {each.name: value_of(visit, form.request, each) for each in form.fields}
     if visit.posted:
         try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import tzinfo
 from functools import cache
 from itertools import count
@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from sparelane.calendar import SYDNEY
-from sparelane.core.v1.core_pb2 import OPERATOR, Scope
+from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR, Scope
 from sparelane.messages import M
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime import contracts
@@ -60,9 +60,9 @@ class Visit:
         """Only chooses what to offer. The service that gets a call decides on it."""
         return self.caller is not None and Scope.Value(scope) in self.caller.scopes
 
-    def require(self, scope: str) -> None:
+    def require(self, scope: str, roles: Collection[int] = (MERCHANT, OPERATOR)) -> None:
         """So that nobody fills in a form which is bound to be refused."""
-        if not self.may(scope):
+        if not (self.caller and self.caller.role in roles and self.may(scope)):
             raise Refusal(
                 "PERMISSION_DENIED", "PERMISSION_DENIED", "Your role does not allow this."
             )
