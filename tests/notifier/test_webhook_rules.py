@@ -9,6 +9,7 @@ from samples import NOW
 
 from sparelane_attempts import dispute, mandate, setup
 from sparelane_attempts import states as attempt
+from sparelane_attempts.agents import proposal
 from sparelane_bills import states as bill
 from sparelane_notifier.webhooks import policy
 from sparelane_notifier.webhooks.catalogue import CATALOGUE, check_filters, types_matching
@@ -89,6 +90,7 @@ def test_a_filter_is_a_type_a_family_or_everything():
 
 def test_the_catalogue_names_events_that_the_services_emit():
     tables = bill.MOVES, mandate.MOVES, attempt.ARRIVALS, dispute.MOVES, account.MOVES
+    tables += (proposal.MOVES,)
     moves = {move.event for table in tables for move in table.values()}
     for arrival in disbursement.ARRIVALS.values():
         moves |= {arrival.payout_event, f"refund.{arrival.refund_state.lower()}"}
@@ -98,6 +100,7 @@ def test_the_catalogue_names_events_that_the_services_emit():
     assert CATALOGUE.keys() - moves == {
         *("mandate.created", "case.opened", "case.escalated", "case.resolved", "refund.waiting"),
         *("payout.needs_approval", "payout_account.proposed", "erasure.completed"),
+        *("agent.created", "agent.revoked"),
         *("dispute.deadline_near", "dispute.answer_refused", "dispute.reinstated"),
         *("mandate.method_cancelled", "mandate.method_resumed", "mandate.method_suspended"),
     }

@@ -161,7 +161,7 @@ class Authenticator:
         known = _Known(ROOT) if holder else self._issued.get(digest)
         if known is None and key.startswith(KEY_PREFIX):
             known = await self._ask(digest)
-        # A revoked agent ends at once. Its writes are checked again under its row's lock.
+        # An agent's key ends at once. Its proposals are checked under its row's lock instead.
         elif key.startswith(AGENT_KEY_PREFIX) and (known is None or scope != PROPOSE):
             known = await self._ask_of_agent(digest)
         if known is None:
@@ -188,12 +188,9 @@ class Authenticator:
         answer = await self._client.call(request, AuthenticateResponse, wait_for_ready=True)
         if not (key := answer.key).id:
             return None
+        across_merchants = INVESTIGATOR if key.role == Key.INVESTIGATOR else OPERATOR
         caller = Caller(
-            role=MERCHANT
-            if key.merchant_id
-            else INVESTIGATOR
-            if key.role == Key.INVESTIGATOR
-            else OPERATOR,
+            role=MERCHANT if key.merchant_id else across_merchants,
             merchant_id=key.merchant_id,
             person=key.person,
             hands=(answer.person_id, *answer.issuer_hands),
@@ -207,7 +204,7 @@ class Authenticator:
     async def _ask_of_agent(self, digest: bytes) -> _Known | None:
         request = AuthenticateAgentRequest(key_digest=digest)
         agent = await self._client.call(request, Agent, wait_for_ready=True)
-        if not agent.id:
+        if agent.state != Agent.ACTIVE:
             self._issued.pop(digest, None)
             return None
         caller = Caller(
@@ -220,7 +217,7 @@ class Authenticator:
             agent_id=agent.id,
             customer_id=agent.customer_id,
         )
-        self._issued[digest] = known = _Known(caller, optional_instant(agent, "expires_at"))
+        self._issued[digest] = known = _Known(caller)
         return known
 
 

@@ -132,10 +132,7 @@ async def list_agents(tx: Tx, request: pb.ListAgentsRequest) -> pb.ListAgentsRes
 
 
 async def authenticate(tx: Tx, request: pb.AuthenticateAgentRequest) -> pb.Agent:
-    c = AGENTS.c
-    for agent in await AGENTS.select(
-        tx, c.key_digest == request.key_digest, c.revoked_at.is_(None)
-    ):
+    for agent in await AGENTS.select(tx, AGENTS.c.key_digest == request.key_digest):
         return _impersonal(agent, tx.now)
     return pb.Agent()
 
