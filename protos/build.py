@@ -3,6 +3,7 @@
 python protos/build.py IMAGE.binpb
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,25 @@ def protoc(*arguments: str) -> None:
         subprocess.run(command, check=True)
 
 
+def write_image(path: str) -> None:
+    protoc("--include_imports", "--include_source_info", f"--descriptor_set_out={path}")
+
+
+def write_client() -> None:
+    """In a process of its own, which imports what has just been generated."""
+    with tempfile.NamedTemporaryFile() as image:
+        write_image(image.name)
+        command = [
+            sys.executable,
+            PROTOS / "write_client.py",
+            image.name,
+            LIBS / "sparelane/client",
+        ]
+        # pip gives a build its own packages by PYTHONPATH.
+        path = os.pathsep.join(filter(None, [str(LIBS), os.environ.get("PYTHONPATH")]))
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": path})
+
+
 class GenerateContracts(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         protoc(f"--python_out={LIBS}", f"--pyi_out={LIBS}", "buf/validate/validate.proto")
@@ -42,10 +62,11 @@ class GenerateContracts(BuildHookInterface[Any]):
             # import-linter sees only regular packages.
             for package in source.parents[:2]:
                 (LIBS / package / "__init__.py").touch()
+        write_client()
         # git ignores generated files, and so would the wheel.
         build_data["artifacts"] += ["/libs/buf", *(f"/libs/{s.parents[1]}" for s in SOURCES)]
-        build_data["artifacts"].append("!__pycache__")
+        build_data["artifacts"] += ["/libs/sparelane/client", "!__pycache__"]
 
 
 if __name__ == "__main__":
-    protoc("--include_imports", "--include_source_info", f"--descriptor_set_out={sys.argv[1]}")
+    write_image(sys.argv[1])

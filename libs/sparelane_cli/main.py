@@ -16,7 +16,7 @@ from sparelane_cli.bench.commands import bench
 from sparelane_cli.close.commands import close
 from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
-from sparelane_cli.options import AsJson, Data, Url
+from sparelane_cli.options import AsJson, Data, OperatorKey, OwnKey, Url
 from sparelane_cli.providers.commands import providers
 from sparelane_cli.secrets import make_secrets
 from sparelane_cli.stack.files import DEFAULT_DATA
@@ -163,16 +163,17 @@ def audit(
 
 
 @app.command()
-def status(data: Data = DEFAULT_DATA, as_json: AsJson = False) -> None:
+def status(
+    data: Data = DEFAULT_DATA, url: Url = None, key: OperatorKey = None, as_json: AsJson = False
+) -> None:
     """Show each service's lag, parked events, breaker and oldest uncertain payment."""
-    from sparelane_cli.stack.ready import read_ready
-    from sparelane_cli.stack.signals import run_interruptibly
-    from sparelane_cli.status import print_status, read_status
+    from sparelane_cli.status import find_status, print_status
 
-    services = run_interruptibly(read_status(read_ready(data)))
+    services = find_status(data, url, key)
     print_status(services, as_json=as_json)
     if down := [each.service for each in services if not each.up]:
-        raise Failure(f"Down: {', '.join(down)}. The logs are in {data / 'logs'}.")
+        logs = "" if url else f" The logs are in {data / 'logs'}."
+        raise Failure(f"Down: {', '.join(down)}.{logs}")
 
 
 @app.command()
@@ -196,24 +197,21 @@ def trace(
         typer.Argument(help="A bill's, customer's, attempt's or payout's id, or its reference."),
     ],
     data: Data = DEFAULT_DATA,
+    url: Url = None,
+    key: OwnKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Tell one payment's story across all services."""
-    from sparelane_cli.stack.ready import read_ready
-    from sparelane_cli.stack.signals import run_interruptibly
     from sparelane_cli.trace import print_trace, read_trace
 
-    print_trace(run_interruptibly(read_trace(read_ready(data), reference)), as_json=as_json)
+    print_trace(read_trace(data, url, key, reference), as_json=as_json)
 
 
 @app.command("sign-in")
 def sign_in(
     data: Data = DEFAULT_DATA,
     url: Url = None,
-    key: Annotated[
-        str | None,
-        typer.Option(envvar="SPARELANE_API_KEY", help="Your key. By default, the stack's own."),
-    ] = None,
+    key: OwnKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a link that signs you in to the dashboard or the console, once, within 15 minutes."""

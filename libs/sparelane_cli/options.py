@@ -15,3 +15,7 @@ OperatorKey = Annotated[
     str | None,
     typer.Option(envvar="SPARELANE_API_KEY", help="An operator's key. By default, the stack's."),
 ]
+OwnKey = Annotated[
+    str | None,
+    typer.Option(envvar="SPARELANE_API_KEY", help="Your key. By default, the stack's own."),
+]

@@ -81,7 +81,7 @@ class Rehearsal:
         await self.advance_to(self.now)
 
     async def advance_to(self, time: datetime) -> None:
-        await self.operator.post("/v1/sandbox/clock", {"to": time}, patient=True)
+        await self.operator.post("/v1/sandbox/clock", {"to": time})
 
     async def finish(self, last_due: date) -> None:
         """Moves on a day at a time, until all that can be collected is paid out and reconciled."""

@@ -1,21 +1,24 @@
 """`sparelane status`: what each service has yet to do, and what is holding it up."""
 
-import asyncio
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Final, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
-from sparelane.core.v1.runtime_pb2 import StatusRequest, StatusResponse
-from sparelane.messages import optional_instant
+import msgspec
+from msgspec.structs import asdict
+
+from sparelane.client.models import DeploymentStatus
+from sparelane.json_shapes import writer
 from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client
-from sparelane.runtime.sweeps import Sweep, lag
+from sparelane.runtime.sweeps import survey
 from sparelane_cli.errors import Failure
-from sparelane_cli.stack.ready import Ready
+from sparelane_cli.operating import run_as_operator
+from sparelane_cli.rest import PROMPT, Api
+from sparelane_cli.stack.ready import Ready, read_ready
+from sparelane_cli.stack.signals import run_interruptibly
 from sparelane_cli.text import print_columns, print_json, sydney_time
-
-# A service that hangs is as good as down, and the others' figures should not wait for it.
-_ANSWER_SECONDS: Final = 5
 
 
 class ServiceStatus(NamedTuple):
@@ -45,42 +48,30 @@ class ServiceStatus(NamedTuple):
         return ""
 
 
+def find_status(data: Path, url: str | None, key: str | None) -> list[ServiceStatus]:
+    if url:
+        return _flatten(run_as_operator(data, url, key, Api.get_status, PROMPT))
+    return run_interruptibly(read_status(read_ready(data)))
+
+
 async def read_status(ready: Ready) -> list[ServiceStatus]:
+    """Asks a local stack's services themselves, so that it can tell of a gateway that is down."""
     client = Client(ready.grpc, ready.operator_key)
     try:
-        answers = await asyncio.gather(*(_ask(client, name) for name in ready.grpc))
+        found = await survey(client)
+    except Refusal as refusal:
+        raise Failure(f"A service refused: {refusal.detail}") from None
     finally:
         await client.close()
-    sweep = [answer for answer in answers if answer]
-    return [
-        _figures(answer, sweep) if answer else ServiceStatus(name, up=False)
-        for name, answer in zip(ready.grpc, answers, strict=True)
-    ]
+    return _flatten(msgspec.convert(writer(found.DESCRIPTOR)(found), DeploymentStatus))
 
 
-async def _ask(client: Client, name: str) -> StatusResponse | None:
-    try:
-        return await client.call(
-            StatusRequest(), StatusResponse, to=name, timeout_seconds=_ANSWER_SECONDS
-        )
-    except Refusal as refusal:
-        if refusal.status in ("UNAVAILABLE", "INTERNAL"):
-            return None
-        raise Failure(f"The {name} service refused: {refusal.detail}") from None
-
-
-def _figures(status: StatusResponse, sweep: Sweep) -> ServiceStatus:
-    return ServiceStatus(
-        service=status.service,
-        up=True,
-        now_at=optional_instant(status, "now_at"),
-        lag=lag(status, sweep),
-        parked_events=status.parked_events,
-        calls_in_flight=status.calls_in_flight,
-        breaker_retry_at=optional_instant(status, "breaker_retry_at"),
-        next_timer_at=optional_instant(status, "next_timer_at"),
-        oldest_uncertain_at=optional_instant(status, "oldest_uncertain_at"),
-    )
+def _flatten(deployment: DeploymentStatus) -> list[ServiceStatus]:
+    services = []
+    for each in deployment.services:
+        known = (asdict(each.figures) if each.figures else {}) | asdict(each)
+        services.append(ServiceStatus._make(map(known.get, ServiceStatus._fields)))
+    return services
 
 
 def print_status(services: Sequence[ServiceStatus], *, as_json: bool) -> None:

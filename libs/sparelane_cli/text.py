@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from sparelane.calendar import SYDNEY
-
-
-def printable(text: str) -> str:
-    """Spells out each character that a terminal would act on or hide."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+from sparelane.failure import printable as printable
 
 
 def sydney_time(at: datetime | None) -> str:

@@ -6,6 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 from command_line import bill_file, sparelane
 
+from sparelane.client import Retries
 from sparelane.importing.kinds import Bills
 from sparelane_cli import rest
 from sparelane_cli.errors import Failure
@@ -129,13 +130,12 @@ async def test_a_lost_answer_is_asked_for_again(world, merchant, customer, due, 
     assert [bill["amount_cents"] for bill in await merchant.list("/v1/bills")] == [200]
 
 
-async def test_retries_end(world, merchant, customer, due, tmp_path, monkeypatch):
-    monkeypatch.setattr(rest, "RETRY_WAITS_SECONDS", (0, 0))
+async def test_retries_end(world, merchant, customer, due, tmp_path):
     file = bill_file(tmp_path, f"A-1,{customer},1.00,{due}")
 
     async with (
         faulty_proxy(world, [503] * 3) as proxy,
-        rest.connect(str(proxy.make_url("")), merchant.key) as api,
+        rest.connect(str(proxy.make_url("")), merchant.key, Retries((0, 0))) as api,
     ):
         with pytest.raises(Failure, match=re.compile("answered 503.*stopped at row 2", re.DOTALL)):
             await import_file(api, Bills(), file)

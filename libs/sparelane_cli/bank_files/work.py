@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from sparelane.batches import batches
+from sparelane.client import Refused
 from sparelane.files.direct_entry import Unreadable
 from sparelane.money import dollars
 from sparelane.provider.aba import reading
@@ -19,7 +20,7 @@ from sparelane.statements.model import StatementError
 from sparelane.statements.text import open_text
 from sparelane_cli.errors import Failure
 from sparelane_cli.operating import run_as_operator
-from sparelane_cli.rest import Api, Json, Refused
+from sparelane_cli.rest import Api, Json
 from sparelane_cli.stack.files import write_private
 from sparelane_cli.text import print_columns, print_json
 

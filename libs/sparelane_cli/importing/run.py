@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from sparelane.client import Refused
 from sparelane.files.amounts import parse_signed_dollars
 from sparelane.files.totals import Expected
 from sparelane.importing.kinds import Kind
@@ -12,7 +13,7 @@ from sparelane_cli.errors import Failure
 from sparelane_cli.importing.engine import import_file
 from sparelane_cli.importing.report import describe
 from sparelane_cli.progress import count
-from sparelane_cli.rest import Api, Refused, check_url, connect
+from sparelane_cli.rest import Api, connect
 from sparelane_cli.stack.ready import read_ready
 from sparelane_cli.stack.signals import run_interruptibly
 from sparelane_cli.text import print_json
@@ -32,9 +33,8 @@ def run_import(
     key: str | None,
     as_json: bool,
 ) -> None:
-    if not key or not (key.isascii() and key.isprintable()):
+    if not key:
         raise Failure("Give a merchant's API key with --key or SPARELANE_API_KEY.")
-    check_url(url)
     titles = _parse_titles(column or [])
     try:
         cents = None if expect_total is None else parse_signed_dollars(expect_total)
