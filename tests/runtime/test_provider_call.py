@@ -109,6 +109,19 @@ async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_autho
     assert payment.provider_reference == ("ch_1" if calls else "")
 
 
+async def test_a_resend_that_becomes_a_cancellation_does_not_use_up_the_breakers_probe(
+    lab, service
+):
+    """Or payments that cannot be fenced would keep it open, with the provider long since well."""
+    await store(service, attempt(status="UNKNOWN", recalled=True), "send")
+    await lab.query(service, f"INSERT INTO breakers VALUES ('sandbox', 1, 6, '{NOW}')")
+    serve(service, provider := Provider(cancel="not_found"))
+    async with lab.running(service):
+        await until(lambda: provider.calls)
+    assert [action for action, _ in provider.calls] == ["cancel"]
+    assert await lab.query(service, "SELECT probes, retry_at FROM breakers") == [(6, NOW)]
+
+
 async def test_a_breaker_that_stays_open_has_a_case_until_the_provider_answers(lab, service):
     await store(service, attempt(status="CREATED", submitted_at=None), "send")
     await lab.query(service, f"INSERT INTO breakers VALUES ('sandbox', 1, 6, '{NOW}')")

@@ -127,7 +127,8 @@ class Dispatcher(Generic[P]):
             claimed = [_Claimed(call, call.action, payments[call.payment_id]) for call in calls]
         mine = partial(replace, due_at=None, claimed_by=self._service.session.replica)
         await CALLS.update(tx, [mine(each.call) for each in claimed])
-        if probing and claimed:
+        # A send that has become a cancellation cannot close the breaker, so it is no probe.
+        if probing and any(each.action != "cancel" for each in claimed):
             opened = await self._lock_breaker(tx)
             if opened.retry_at:
                 await BREAKERS.update(tx, [breaker.after_probe(opened, now=tx.now)])
