@@ -29,7 +29,9 @@ def check_charges(facts: Facts) -> Iterator[Violation]:
 
 def _faults(facts: Facts, charge: Entry, attempt: Attempt) -> Iterator[tuple[str, str]]:
     cents = attempt.amount_cents
-    if charge.amount_cents != cents and attempt.id not in facts.in_conflict:
+    # While the provider's answer is unknown, so is its amount. Promise 3 asks for that case.
+    is_owned = attempt.id in facts.in_conflict or attempt.state == Attempt.UNKNOWN
+    if charge.amount_cents != cents and not is_owned:
         amounts = f"{dollars(charge.amount_cents)} for an attempt of {dollars(cents)}"
         yield "WRONG_AMOUNT", f"The provider charged {amounts}, and no case is open."
     if cents > (leased := facts.leased_cents(attempt)):

@@ -1,0 +1,52 @@
+"""The audit does not mistake news that is on its way for a violation."""
+
+import pytest
+from samples import NOW
+
+from sparelane.attempts.v1.attempts_pb2 import Attempt
+from sparelane.ledger.v1.ledger_pb2 import AccountBalance
+from sparelane.payouts.v1.payouts_pb2 import Payout
+from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
+from sparelane.reconciler.v1.statements_pb2 import BankPosition
+from sparelane_cli.audit.authority import check_charges
+from sparelane_cli.audit.balances import check_provider_balance
+from sparelane_cli.audit.books import Books, Entry, Line
+from sparelane_cli.audit.facts import Facts
+
+
+def facts(**given):
+    names = ("bills", "mandates", "attempts", "payouts", "collections", "disputes")
+    by_id = {name: {} for name in names}
+    lists = dict.fromkeys(("refunds", "allocations", "accounts", "cases", "read_lines"), ())
+    return Facts(bank=BankPosition(), **by_id | lists | given)
+
+
+@pytest.mark.parametrize(("state", "is_found"), [("UNKNOWN", False), ("SUCCEEDED", True)])
+def test_a_wrong_amount_is_no_violation_while_the_answer_is_unknown(state, is_found):
+    charge = Entry("ch", "att", "mer", "bill", 99, 0, "card", "ok", "succeeded", NOW, NOW, None)
+    attempt = Attempt(id="att", bill_id="bill", amount_cents=100, state=state, provider="sandbox")
+    read = facts(books=Books(["sandbox"], charges=[charge]), attempts={"att": attempt})
+    assert ("WRONG_AMOUNT" in [each.code for each in check_charges(read)]) == is_found
+
+
+@pytest.mark.parametrize("told", [(), ("fee",), ("fee", "bounced")])
+@pytest.mark.parametrize("error_cents", [0, 250])
+def test_the_fee_for_a_payout_that_stripe_returns_counts_once_it_is_read(told, error_cents):
+    def line(status, fee_cents, net_cents):
+        return Line("stripe", "payout", status, "po_x", "po", "mer", fee_cents, net_cents, "")
+
+    report = [line("transferred", 0, 0), line("succeeded", 0, -1000), line("returned", 250, 750)]
+    read_lines = [
+        ReadLine(id="stripe/txn", payment_id="po", state=state, fee_cents=250 * (state == "fee"))
+        for state in ("succeeded", *told)
+    ]
+    booked = AccountBalance(
+        account="provider_balance", balance_cents=error_cents - 250 * bool(told)
+    )
+    read = facts(
+        books=Books(["stripe"], report=report),
+        payouts={"po": Payout(id="po", state="RETURNED", provider="stripe", amount_cents=1000)},
+        read_lines=read_lines,
+        accounts=[booked],
+    )
+    assert len(list(check_provider_balance(read))) == bool(error_cents)
