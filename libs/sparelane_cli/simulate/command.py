@@ -1,12 +1,11 @@
 """`sparelane simulate`: a private PostgreSQL, the simulator in a process of its own, the report."""
 
 import asyncio
-import hashlib
 import os
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from pathlib import Path
 from secrets import token_hex
@@ -54,7 +53,7 @@ async def scratch_postgres() -> AsyncIterator[str]:
             yield postgres.dsn
 
 
-async def run_worker(*arguments: str) -> AsyncIterator[Outcome]:
+async def run_worker(*arguments: str) -> AsyncGenerator[Outcome, None]:
     """Runs Python with those arguments, and none of the caller's settings or telemetry."""
     own = {k: v for k, v in os.environ.items() if not k.upper().startswith(("SPARELANE_", "OTEL_"))}
     worker = await asyncio.create_subprocess_exec(
@@ -80,15 +79,16 @@ async def run_worker(*arguments: str) -> AsyncIterator[Outcome]:
 async def simulate(first: int, seeds: int, *, as_json: bool) -> bool:
     """Whether the promises held."""
     bills, violations, failed = 0, 0, []
-    faults, digest = Counter(dict.fromkeys(FAULTS, 0)), hashlib.sha256()
+    faults, digest = Counter(dict.fromkeys(FAULTS, 0)), 0
     async with scratch_postgres() as dsn:
-        worker = run_worker("-m", f"{__package__}.simulator", dsn, str(first), str(seeds))
+        worker = run_worker("-m", f"{__package__}.simulator", dsn, f"{first}-{first + seeds - 1}")
         with progress_bar("Seeds", seeds) as advance:
             async with aclosing(worker):
                 async for outcome in worker:
                     bills += outcome.bills
                     faults.update(outcome.faults)
-                    digest.update(outcome.digest.encode())
+                    # So that the digests of ranges that were run apart give that of the whole.
+                    digest ^= int(outcome.digest, 16)
                     if outcome.violations:
                         violations += len(outcome.violations)
                         failed.append(outcome.seed)
@@ -97,11 +97,11 @@ async def simulate(first: int, seeds: int, *, as_json: bool) -> bool:
 
     if as_json:
         totals = {"seeds": seeds, "bills": bills, "faults": faults, "violations": violations}
-        print_json(totals | {"failed_seeds": failed, "digest": digest.hexdigest()})
+        print_json(totals | {"failed_seeds": failed, "digest": f"{digest:064x}"})
     else:
         print_columns([("FAULT", "FIRED"), *((name, f"{n:,}") for name, n in faults.items())])
         counts = count(seeds, "seed"), count(bills, "bill"), count(violations, "violation")
-        print(f"\n{', '.join(counts)}. Digest {digest.hexdigest()}")
+        print(f"\n{', '.join(counts)}. Digest {digest:064x}")
     return not failed
 
 

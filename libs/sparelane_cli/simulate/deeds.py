@@ -42,6 +42,12 @@ class Scene(NamedTuple):
         chosen = self.some([bill for bill in self.bills if bill.state in lively])
         return chosen + self.some([bill for bill in self.bills if bill.state != Bill.CANCELLED])
 
+    def some_unpaid(self) -> list[Bill]:
+        """Mostly those that can be charged now."""
+        owing = [bill for bill in self.bills if bill.outstanding_cents]
+        free = [bill for bill in owing if bill.state not in (Bill.COLLECTING, Bill.CANCELLED)]
+        return self.some(free) + self.some(owing)[:2]
+
     def some_mandates(self) -> list[str]:
         return [bill.mandate_id for bill in self.some_bills() if bill.mandate_id]
 
@@ -87,7 +93,7 @@ async def hold_and_release(scene: Scene) -> None:
 
 
 async def retry(scene: Scene) -> None:
-    requests = [bills.RetryBillRequest(id=bill.id) for bill in scene.some_bills()]
+    requests = [bills.RetryBillRequest(id=bill.id) for bill in scene.some_unpaid()]
     await scene.ask_all(bills.BatchRetryBillsRequest, requests)
 
 
@@ -102,7 +108,7 @@ async def set_plans(scene: Scene) -> None:
         ]
         return bills.SetPlanRequest(id=bill.id, instalments=instalments)
 
-    owing = [bill for bill in scene.some_bills() if bill.outstanding_cents > 1]
+    owing = [bill for bill in scene.some_unpaid() if bill.outstanding_cents > 1]
     await scene.ask_all(bills.BatchSetPlansRequest, list(map(plan, owing)))
 
 
@@ -111,9 +117,9 @@ async def pay_now(scene: Scene) -> None:
         bills.PayBillRequest(
             id=bill.id,
             version=bill.version,
-            amount_cents=bill.outstanding_cents or bill.amount_cents,
+            amount_cents=scene.random.choice((bill.outstanding_cents, bill.next_charge_cents)) or 1,
         )
-        for bill in scene.some_bills()
+        for bill in scene.some_unpaid()
     ]
     await scene.ask_all(bills.BatchPayBillsRequest, requests)
 
@@ -121,10 +127,10 @@ async def pay_now(scene: Scene) -> None:
 async def delegate(scene: Scene) -> None:
     """A payer's agent proposes to pay all their bills, and the first of them twice."""
     random, people = scene.random, scene.people
-    for reference in dict.fromkeys(bill.customer_reference for bill in scene.some_bills()[:2]):
+    for reference in dict.fromkeys(bill.customer_reference for bill in scene.some_unpaid()[:2]):
         request = agents.CreateAgentRequest(
             customer_reference=reference,
-            budget_cents=random.randint(1, 3 * opening.AMOUNT_CENTS_MAX),
+            budget_cents=random.randint(1, 4 * opening.AMOUNT_CENTS_MAX),
             period=random.choice(("TOTAL", "DAY")),
             approval_above_cents=random.choice((None, opening.AMOUNT_CENTS_MAX // 3)),
             consent=opening.consent(scene.now),
@@ -267,7 +273,7 @@ DEEDS: Final[Mapping[Deed, int]] = {
     revoke: 2,
     suspend_and_resume: 1,
     change_mandates: 1,
-    refund: 3,
+    refund: 1,
     pay_out: 1,
     answer_disputes: 1,
     keep_excess: 1,

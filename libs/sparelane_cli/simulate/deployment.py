@@ -9,7 +9,7 @@ from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.profiles import PROFILES
 
 # The notifier moves no money, and nothing waits for it.
-SIMULATED: Final = tuple(name for name in SERVICES if name != "notifier")
+SIMULATED: Final[tuple[str, ...]] = tuple(name for name in SERVICES if name != "notifier")
 PEERS: Final = {name: name for name in SIMULATED}
 SANDBOX_URL: Final = "http://sandbox"
 KEYS: Final = Keys(

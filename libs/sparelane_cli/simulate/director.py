@@ -41,18 +41,20 @@ class Director:
         await self._settle()
         self._workload.open()
         await self._settle()
+        self._workload.stir()
+        await self._settle()
         await self._storm()
         await self._calm()
 
     async def _storm(self) -> None:
         fate, random = self._fate, self._random
-        length = random.randint(4, 9) * DAY
+        length = random.randint(5, 12) * DAY
         ends_at, audit_at = fate.now + length, fate.now + random.random() * length
         while fate.now < ends_at:
             self._begin_outage()
             day = fate.now.date()
             self._step(self._choose_time())
-            if random.random() < (0.8 if "bills.lease_at" in self._lookout.due("bills") else 0.35):
+            if random.random() < (0.8 if "bills.lease_at" in self._lookout.due("bills") else 0.45):
                 self._workload.stir()
             if random.random() < 0.15:
                 self._workload.trouble_provider()

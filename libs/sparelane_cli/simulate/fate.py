@@ -12,12 +12,12 @@ from sparelane.runtime.clock import Clock
 # The faults that the simulator causes, each with its greatest chance at an opportunity.
 CHANCES: Final[Mapping[str, float]] = {
     # For each request to the provider.
-    "provider_request_lost": 0.08,
-    "provider_request_delayed": 0.08,
-    "provider_request_repeated": 0.08,
-    "provider_answer_lost": 0.08,
+    "provider_request_lost": 0.06,
+    "provider_request_delayed": 0.06,
+    "provider_request_repeated": 0.06,
+    "provider_answer_lost": 0.06,
     "provider_answer_delayed": 0.03,
-    "dispatcher_paused": 0.02,
+    "dispatcher_paused": 0.012,
     # For each call to a service, by another or by a merchant.
     "call_lost": 0.05,
     "call_delayed": 0.05,
@@ -105,15 +105,15 @@ class Fate(Clock):
         """Separate streams keep a seed's workload the same when the product's steps change."""
         return Random(f"{self.seed}/{purpose}")
 
-    def tempts(self, fault: str) -> bool:
-        return fault in self._chances and self.random.random() < self._chances[fault]
+    def tempts(self, fault: str, weight: int = 1) -> bool:
+        return fault in self._chances and self.random.random() < self._chances[fault] * weight
 
     def fire(self, fault: str, who: str, about: str = "") -> None:
         self.fired[fault] += 1
         self.note(who, f"FAULT {fault}", about)
 
-    def strikes(self, fault: str, who: str, about: str = "") -> bool:
-        if struck := self.tempts(fault):
+    def strikes(self, fault: str, who: str, about: str = "", weight: int = 1) -> bool:
+        if struck := self.tempts(fault, weight):
             self.fire(fault, who, about)
         return struck
 

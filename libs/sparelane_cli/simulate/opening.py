@@ -36,7 +36,7 @@ _TOKENS: Final = (
     "late_fee",
 )
 # With how often each is drawn, and its bills. Stripe's wire takes several requests for each charge.
-_PROVIDERS: Final = {"sandbox": (8, 60, 190), "stripe": (1, 8, 20), "gocardless": (1, 15, 40)}
+_PROVIDERS: Final = {"sandbox": (8, 60, 180), "stripe": (1, 8, 20), "gocardless": (1, 15, 40)}
 _ZONES: Final = ("Australia/Sydney", "Australia/Sydney", "Australia/Perth")
 
 
@@ -55,7 +55,7 @@ class Plot(NamedTuple):
 def draw_plot(random: Random, now: datetime) -> Plot:
     (provider,) = random.choices(list(_PROVIDERS), [often for often, *_ in _PROVIDERS.values()])
     # Bills that fall due together share their transactions.
-    first = now.astimezone(SYDNEY).date() + random.randint(3, 5) * DAY
+    first = now.astimezone(SYDNEY).date() + random.randint(3, 4) * DAY
     return Plot(
         provider=provider,
         bills=random.randint(*_PROVIDERS[provider][1:]),

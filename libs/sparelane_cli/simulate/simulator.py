@@ -1,7 +1,7 @@
 """Runs seeds one after another in this process, which needs a fixed PYTHONHASHSEED.
 
-As a program it takes a superuser's DSN, the first seed and how many, and prints a line of JSON
-for each.
+As a program it takes a superuser's DSN and seeds, each as N or FIRST-LAST. It prints a line of JSON
+for each seed.
 """
 
 import gc
@@ -33,18 +33,18 @@ from sparelane_cli.simulate.workload import Workload
 
 class Simulator:
     def __init__(self, scheduler: Scheduler, stores: dict[str, Store]) -> None:
-        self._scheduler = scheduler
-        self._stores = stores
+        self.scheduler = scheduler
+        self.stores = stores
         self._settings = {name: settings_of(name, store.url) for name, store in stores.items()}
 
     def run(self, seed: int) -> Outcome:
-        scheduler, fate = self._scheduler, Fate(seed)
+        scheduler, fate = self.scheduler, Fate(seed)
         with scheduler.awaiting_input():
-            for store in self._stores.values():
+            for store in self.stores.values():
                 scheduler.run_until_complete(store.reset())
         scheduler.begin(fate.stream("turns"))
 
-        cluster = Cluster(scheduler, fate, self._stores, self._settings)
+        cluster = Cluster(scheduler, fate, self.stores, self._settings)
         wire, people = Wire(cluster), People(Calls(cluster, PEERS, KEYS.operator), fate)
         own_client = Calls(cluster, PEERS, KEYS.operator, is_spared=True)
         workload, judge = Workload(people, fate), Judge(own_client, people, wire)
@@ -95,7 +95,7 @@ def simulating(superuser_dsn: str) -> Iterator[Simulator]:
 
 
 if __name__ == "__main__":
-    dsn, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    with simulating(dsn) as simulator:
-        for seed in range(first, first + count):
-            print(msgspec.json.encode(simulator.run(seed)).decode(), flush=True)
+    with simulating(sys.argv[1]) as simulator:
+        for first, _, last in (each.partition("-") for each in sys.argv[2:]):
+            for seed in range(int(first), int(last or first) + 1):
+                print(msgspec.json.encode(simulator.run(seed)).decode(), flush=True)

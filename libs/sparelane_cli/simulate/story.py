@@ -52,7 +52,7 @@ def _unpack(story: Sequence[Happening]) -> Iterator[tuple[Happening, str, str]]:
 
 
 def _describe(event: Event) -> str:
-    kind = descriptor_pool.Default().FindMessageTypeByName(event.data.TypeName())  # type: ignore[no-untyped-call]
+    kind = descriptor_pool.Default().FindMessageTypeByName(event.data.TypeName())
     data: Any = message_factory.GetMessageClass(kind).FromString(event.data.value)
     shown = (
         field.enum_type.values_by_number[value].name if field.enum_type else str(value)

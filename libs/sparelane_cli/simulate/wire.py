@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Coroutine, Generator, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial, partialmethod
 from typing import Any, Final, NamedTuple, Self
 
@@ -17,6 +17,10 @@ from sparelane_cli.simulate.cluster import Cluster
 from sparelane_cli.simulate.process import Process, Unanswered
 
 _PAYMENT_ID: Final = re.compile(r"(?:att|po|ref)_[0-9a-f]{24}(?:_[0-9]+)?")
+_UNFENCED: Final = tuple(f"/stripe/v1/{name}" for name in ("refunds", "transfers", "payouts"))
+_LINGERS_MAX: Final = timedelta(hours=1)
+# Payouts and refunds are few beside charges, and should meet faults as often.
+_MONEY_OUT_WEIGHT: Final = 4
 
 
 class Request(NamedTuple):
@@ -29,6 +33,10 @@ class Request(NamedTuple):
     def payment_ids(self) -> list[str]:
         text = f"{self.headers.get('idempotency-key', '')} {self.body.decode()}"
         return list(dict.fromkeys(_PAYMENT_ID.findall(text)))
+
+    def can_arrive(self, late: timedelta) -> bool:
+        """Nothing fences money out at Stripe, so the adapter counts on a request not lingering."""
+        return late <= _LINGERS_MAX or not self.url.path.startswith(_UNFENCED)
 
     def __str__(self) -> str:
         return " ".join((self.method, self.url.path, *self.payment_ids))
@@ -75,12 +83,13 @@ class Wire:
 
     async def _ask_provider(self, sender: Process, request: Request) -> Response:
         fate, left_at = self._fate, self._fate.now
-        strikes = partial(fate.strikes, who=sender.name, about=str(request))
+        weight = _MONEY_OUT_WEIGHT if sender.name == "payouts" else 1
+        strikes = partial(fate.strikes, who=sender.name, about=str(request), weight=weight)
         is_current = self._cluster.current.get(sender.name) is sender
         if request.method == "POST" and is_current and strikes("dispatcher_paused"):
             self._cluster.freeze(sender)
         await self._scheduler.thawed()
-        if strikes("provider_request_lost"):
+        if strikes("provider_request_lost") or not request.can_arrive(fate.now - left_at):
             raise TimeoutError
         if strikes("provider_request_delayed"):
             self._hold(partial(self._deliver_unheard, request, left_at))
@@ -117,9 +126,10 @@ class Wire:
                 self.left_at |= {(each, self._fate.now): left_at for each in request.payment_ids}
 
     async def _deliver_unheard(self, request: Request, left_at: datetime) -> None:
-        self._note_if_late(request, left_at)
-        with suppress(aiohttp.ClientError):
-            await self._deliver(request)
+        if request.can_arrive(self._fate.now - left_at):
+            self._note_if_late(request, left_at)
+            with suppress(aiohttp.ClientError):
+                await self._deliver(request)
 
     async def _deliver(self, request: Request) -> Response:
         process = self._cluster.current.get(str(request.url.host))
@@ -166,14 +176,15 @@ class _Exchange:
     """Like aiohttp's, it can be awaited or entered."""
 
     def __init__(self, wire: Wire, request: Request, *, raises: bool) -> None:
-        self._send = partial(wire.send, request)
+        self.request = request
+        self._wire = wire
         self._raises = raises
 
     def __await__(self) -> Generator[Any, None, Response]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Response:
-        response = await self._send()
+        response = await self._wire.send(self.request)
         if self._raises and response.status >= 400:
             raise aiohttp.ClientError(f"status {response.status}")
         return response

@@ -9,7 +9,7 @@ import aiohttp
 
 from sparelane.bills.v1.bills_pb2 import ListBillsRequest
 from sparelane_cli.simulate import opening
-from sparelane_cli.simulate.deeds import DEEDS, Deed, Scene
+from sparelane_cli.simulate.deeds import DEEDS, Deed, Scene, refund
 from sparelane_cli.simulate.deployment import SANDBOX_URL
 from sparelane_cli.simulate.fate import Fate
 from sparelane_cli.simulate.people import Merchant, People
@@ -26,6 +26,7 @@ class Workload:
         self._random = random = fate.stream("workload")
         self.plot = opening.draw_plot(random, fate.now)
         self._deeds = random.sample(list(DEEDS), random.randint(3, 9))
+        self._refunding = random.choice((0, 0.3, 0.8))
         self._merchants: list[Merchant] = []
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -94,4 +95,6 @@ class Workload:
             await deed(Scene(self._people, self.plot, random, merchant, self._fate.now, bills))
 
         chosen = random.choices(self._deeds, [DEEDS[deed] for deed in self._deeds], k=3)
+        # Refunds are possible only late in a seed, and would otherwise be few.
+        chosen += [refund] * (random.random() < self._refunding)
         await asyncio.gather(*(do(deed, Random(random.random())) for deed in chosen))
