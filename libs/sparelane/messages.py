@@ -50,6 +50,11 @@ def is_date(field: Any) -> bool:
     return bool(field.GetOptions().Extensions[core_pb2.date])
 
 
+def name_of(enum: Any, number: int) -> str:
+    """For a value from another service, whose release may have added it."""
+    return str(enum.Name(number) if number in enum.values() else number)
+
+
 def instant(time: Timestamp) -> datetime:
     return time.ToDatetime(UTC)
 

@@ -188,6 +188,9 @@ class Authenticator:
         answer = await self._client.call(request, AuthenticateResponse, wait_for_ready=True)
         if not (key := answer.key).id:
             return None
+        if key.role not in Key.Role.values():
+            detail = "This key's role is newer than this service's release."
+            raise Refusal("PERMISSION_DENIED", "PERMISSION_DENIED", detail)
         across_merchants = INVESTIGATOR if key.role == Key.INVESTIGATOR else OPERATOR
         caller = Caller(
             role=MERCHANT if key.merchant_id else across_merchants,

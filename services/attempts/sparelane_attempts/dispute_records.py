@@ -6,7 +6,7 @@ from typing import Final
 
 from sparelane.attempts.v1 import disputes_pb2 as pb
 from sparelane.bills.v1.bills_pb2 import Notice
-from sparelane.messages import instant
+from sparelane.messages import instant, name_of
 from sparelane.money import dollars
 from sparelane.notifier.v1.notifier_pb2 import ListNoticesRequest, ListNoticesResponse, NoticeRecord
 from sparelane.reconciler.v1.reconciler_pb2 import GetTimelineRequest, Timeline
@@ -91,7 +91,8 @@ def _lines(
     yield f"Record: {terms.consent_evidence}"
     yield "\nNOTICES TO THE PAYER"
     for notice in notices[-_NOTICES_MAX:]:
-        kind, delivery = Notice.Kind.Name(notice.kind), NoticeRecord.Delivery.Name(notice.delivery)
+        kind = name_of(Notice.Kind, notice.kind)
+        delivery = name_of(NoticeRecord.Delivery, notice.delivery)
         planned = notice.collect_date and f", to be charged on {notice.collect_date}"
         what = f"{kind}: {dollars(notice.amount_cents)}{planned}"
         yield f"{_time(instant(notice.issued_at))}  {what} (delivery: {delivery})"

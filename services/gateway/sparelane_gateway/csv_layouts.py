@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.ledger.v1.period_books_pb2 import ListLatePostingsRequest, ListLatePostingsResponse
+from sparelane.messages import name_of
 from sparelane.reconciler.v1 import periods_pb2 as periods
 from sparelane.refusal import Refusal
 
@@ -102,7 +103,7 @@ async def _xero(pages: AsyncIterator[pb.Journal]) -> Rows:
 
 
 def _treatment(number: int) -> str:
-    return periods.Treatment.Name(number) if number else ""
+    return name_of(periods.Treatment, number) if number else ""
 
 
 async def _period_report(pages: AsyncIterator[periods.PeriodReport]) -> Rows:
@@ -123,7 +124,7 @@ async def _period_report(pages: AsyncIterator[periods.PeriodReport]) -> Rows:
         rows += (
             ("statements", s.account, *[""] * 6, s.first_day, s.last_day) for s in r.statements
         )
-        yield [(*row, r.period, r.State.Name(r.state), r.digest) for row in rows]
+        yield [(*row, r.period, name_of(r.State, r.state), r.digest) for row in rows]
 
 
 async def _uncertain(pages: AsyncIterator[periods.ListUncertainPaymentsResponse]) -> Rows:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from sparelane.ledger.v1 import ledger_pb2 as pb
-from sparelane.messages import instant, to_message
+from sparelane.messages import instant, name_of, to_message
 from sparelane.money import CURRENCY
 from sparelane.payouts.v1.payouts_pb2 import ListPayoutsRequest, ListPayoutsResponse, Payout
 from sparelane.refusal import Refusal, not_found
@@ -138,7 +138,7 @@ async def get_remittance(
     return pb.Remittance(
         payout_id=payout.id,
         merchant_id=payout.merchant_id,
-        state=Payout.State.Name(payout.state),
+        state=name_of(Payout.State, payout.state),
         banking_date=payout.banking_date,
         bank_reference=payout.bank_reference or payout.provider_reference,
         amount_cents=payout.amount_cents,

@@ -2,7 +2,7 @@
 
 from sparelane.core.v1.core_pb2 import Concern, Event
 from sparelane.ids import new_id
-from sparelane.messages import data_of
+from sparelane.messages import data_of, name_of
 from sparelane.payments.v1.corrections_pb2 import Correction
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
@@ -50,7 +50,7 @@ async def note_corrections(tx: Tx, events: list[Event]) -> None:
             if correction.state == Correction.CONTRADICTED:
                 case = _reopen(book, case, correction, event)
             if case:
-                state = Correction.State.Name(correction.state)
+                state = name_of(Correction.State, correction.state)
                 text = f"The correction to {correction.new_state} is {state}."
                 book.note(
                     case,
