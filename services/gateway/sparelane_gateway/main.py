@@ -49,6 +49,7 @@ def build(service: Service) -> None:
     _serve_people(service)
     site = Site(service)
     service.write(keys_pb2.CreateSignInLinkRequest, partial(sessions.create_links, site.url))
+    service.on_start.append(partial(service.database.transact, sessions.end_roots))
     service.read(pb.GetSettingsRequest, settings.get_settings)
     service.write(pb.UpdateSettingsRequest, settings.update_settings)
     service.write(pb.UpdateTermsRequest, settings.update_settings)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sparelane.gateway.v1 import keys_pb2 as pb
 from sparelane.messages import timestamp
 from sparelane.rows import Row
-from sparelane.runtime.auth import key_digest
+from sparelane.runtime.auth import ROOT, key_digest
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Table
 from sparelane.runtime.writes import Command
@@ -60,6 +60,12 @@ async def begin(tx: Tx, secret: str, key_id: str) -> None:
 
 async def end(tx: Tx, secret: str) -> None:
     await SESSIONS.delete(tx, [key_digest(secret)])
+
+
+async def end_roots(tx: Tx) -> None:
+    """The root key is replaced by a restart, and nothing that stands for the old one may last."""
+    for table in LINKS, SESSIONS:
+        await tx.db.execute(sa.delete(table.sql).where(table.c.key_id == ROOT.key_id))
 
 
 async def key_id_of(tx: Tx, digest: bytes) -> str | None:
