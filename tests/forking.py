@@ -25,7 +25,7 @@ _FORKS.set_forkserver_preload(
 )
 
 
-def _serve(name, env, log_path):
+def _run(arguments, env, log_path):
     from sparelane_cli.main import main
 
     os.setsid()
@@ -35,7 +35,7 @@ def _serve(name, env, log_path):
     os.environ.clear()
     os.environ.update(env)
     threading.Thread(target=_end_with_the_tests, daemon=True).start()
-    sys.argv = ["sparelane", "serve", name]
+    sys.argv = ["sparelane", *arguments]
     main()
 
 
@@ -48,7 +48,7 @@ class Forked:
     """What the supervisor uses of an asyncio subprocess."""
 
     def __init__(self, *args):
-        self._process = _FORKS.Process(target=_serve, args=args, daemon=True)
+        self._process = _FORKS.Process(target=_run, args=args, daemon=True)
         self._process.start()
         self.pid = self._process.pid
 
@@ -74,6 +74,6 @@ class Forked:
 
 class ForkingSupervisor(Supervisor):
     async def _spawn(self, program):
-        if program.command[-2:-1] != ["serve"]:
+        if program.command[-2:-1] not in (["serve"], ["migrate"]):
             return await super()._spawn(program)
-        return Forked(program.command[-1], dict(program.env), self._log_path(program))
+        return Forked(program.command[-2:], dict(program.env), self._log_path(program))

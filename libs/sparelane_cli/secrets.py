@@ -54,7 +54,7 @@ def make_secrets(
 def write_keys(folder: Path, *, rotate: Collection[str] = (), retire: bool = False) -> None:
     from sparelane_cli.stack.keys import digest
 
-    envs = {name: read_env(folder / f"{name}.env") for name in SERVICES}
+    envs: dict[str, dict[str, str]] = {name: read_env(folder / f"{name}.env") for name in SERVICES}
     for name, env in envs.items():
         if name in rotate:
             if _ENCRYPTION_KEY not in env:
@@ -99,11 +99,11 @@ def _write_certificates(folder: Path) -> None:
     for name in *SERVICES, "nats", "postgres", "subscriber":
         if not (folder / f"{name}-tls").exists():
             write_certificate(folder / f"{name}-tls", authority, [name, "localhost"])
+            write_private(folder / f"{name}-tls/ca.crt", authority.cert_pem.bytes())
 
 
 def write_certificate(folder: Path, authority: "trustme.CA", names: Iterable[str]) -> None:
     """In the files of a Secret that cert-manager fills."""
     issued = authority.issue_cert(*names)
-    write_private(folder / "ca.crt", authority.cert_pem.bytes())
     write_private(folder / "tls.key", issued.private_key_pem.bytes())
     write_private(folder / "tls.crt", issued.cert_chain_pems[0].bytes())

@@ -202,8 +202,8 @@ async def test_mail_that_a_crash_left_unrecorded_is_repeated_with_the_same_id(la
     post.smtp.flowing.clear()
     await post.issue("payer")
     # Without the sender's last step, a stop is a crash.
-    (drain,) = (s for s in post.notifier.on_stop if s.__module__.endswith("notices_sender"))
-    post.notifier.on_stop.remove(drain)
+    (drain,) = (s for s in post.notifier.on_drain if s.__module__.endswith("notices_sender"))
+    post.notifier.on_drain.remove(drain)
     async with lab.running(post.notifier):
         await post.smtp.arrived.wait()
         (status,) = await sweep(post.client)

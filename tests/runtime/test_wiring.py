@@ -5,6 +5,7 @@ import sqlalchemy as sa
 
 from sparelane.runtime.contracts import EVERYONE, RPCS
 from sparelane.runtime.migrate import migrate
+from sparelane.runtime.permissions import READS
 from sparelane.runtime.status import serve_runtime
 from sparelane.runtime.tables import Table
 from sparelane_cli.stack.names import SERVICES
@@ -22,6 +23,7 @@ async def test_a_service_serves_its_contract_from_the_tables_that_it_migrates(la
     service = await lab.built(name)
     serve_runtime(service)
     assert set(service.handlers) == {rpc for rpc in RPCS if rpc.owner in (name, EVERYONE)}
+    assert {each.producer for each in service.consumers} == set(READS[name])
 
     await migrate(name, service.settings.database_url.get_secret_value())
     stored = sa.MetaData()

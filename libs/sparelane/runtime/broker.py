@@ -9,7 +9,7 @@ import nats
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import DeliverPolicy
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from sparelane.core.v1.core_pb2 import LogEntry
 from sparelane.runtime import faults, log, tls
@@ -63,8 +63,9 @@ async def exchange(service: Service) -> None:
 async def _feed(jetstream: JetStreamContext, consumer: Consumer, closed: asyncio.Event) -> None:
     pause_seconds = 0.05
     while True:
-        # Only its producer may make a stream.
-        with suppress(NotFoundError):
+        # Only its producer may make a stream. A cluster may be electing a leader, or give the
+        # subscription to a node that is down. None of that should hold up the other feeds.
+        with suppress(NotFoundError, ServiceUnavailableError, TimeoutError):
             await jetstream.subscribe(
                 subject(consumer.producer),
                 stream=stream(consumer.producer),

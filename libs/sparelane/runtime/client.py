@@ -20,8 +20,8 @@ TIMEOUT_SECONDS: Final = 20.0
 KEEPALIVE_MS: Final = 10_000
 # The code of a refusal to let a service make a call.
 SERVICE_NOT_ALLOWED: Final = "SERVICE_NOT_ALLOWED"
-# How long calls may still use a channel whose certificate has been replaced.
-_RETIRE_SECONDS: Final = 3 * TIMEOUT_SECONDS
+# For the calls in flight on a channel whose certificate has been replaced.
+_RETIRE_SECONDS: Final = 3600
 
 _OPTIONS: Final = (
     ("grpc.max_receive_message_length", MESSAGE_BYTES_MAX),
@@ -115,8 +115,6 @@ class Client:
     async def close(self) -> None:
         for channel in self._channels.values():
             await channel.close()
-        for task in self._retiring:
-            task.cancel()
 
     def _check(self, rpc: contracts.Rpc, to: str, key: str | None) -> bool:
         """Whether the call is a service's own. If undeclared, it fails where the bug is."""
@@ -140,15 +138,8 @@ class Client:
 
     def _renew_channels(self) -> None:
         """A channel's certificate is fixed when it is made."""
-
-        async def retire(channel: grpc.aio.Channel) -> None:
-            try:
-                await asyncio.sleep(_RETIRE_SECONDS)
-            finally:
-                await channel.close()
-
         for channel in self._channels.values():
-            self._retiring.add(task := asyncio.create_task(retire(channel)))
+            self._retiring.add(task := asyncio.create_task(channel.close(_RETIRE_SECONDS)))
             task.add_done_callback(self._retiring.discard)
         self._channels = {}
 

@@ -9,6 +9,7 @@ from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client
 from sparelane.runtime.sweeps import Sweep, progress, until_at_rest
+from sparelane.runtime.tls import Certificates
 from sparelane_cli.audit import after, allocations, authority, balances, once, outcomes, payouts
 from sparelane_cli.audit.gather import gather_facts, gather_own_violations
 from sparelane_cli.errors import Failure
@@ -42,9 +43,11 @@ CHECKS: Final = (
 _READINGS_MAX: Final = 5
 
 
-async def audit(ready: Ready, *, wait_seconds: float = 60) -> list[Violation]:
+async def audit(
+    ready: Ready, *, wait_seconds: float = 60, certificates: Certificates | None = None
+) -> list[Violation]:
     """Judges only a reading in which nothing moved. `wait_seconds` bounds each wait for rest."""
-    client = Client(ready.grpc, ready.operator_key)
+    client = Client(ready.grpc, ready.operator_key, certificates=certificates)
     try:
         rest = await _rest(ready, client, wait_seconds)
         for _ in range(_READINGS_MAX):

@@ -67,7 +67,7 @@ class Services:
         }
         if clock:
             self._env["SPARELANE_CLOCK"] = clock.isoformat()
-        self._secrets = {
+        self._secrets: dict[str, dict[str, str]] = {
             name: keys.environment(name) | {"SPARELANE_NATS_URL": url_of(name, nats_url)}
             for name in SERVICES
         }

@@ -5,7 +5,8 @@ from typing import Final
 from sparelane.attempts.v1 import attempts_pb2 as pb
 from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import BankAccount
-from sparelane.provider.bank_accounts import SEALED, Vault
+from sparelane.provider.bank_accounts import Vault
+from sparelane.provider.payment import SEALED
 from sparelane.provider.store import has_reference
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page

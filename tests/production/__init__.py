@@ -1,0 +1,1 @@
+"""The production manifests, run as processes."""

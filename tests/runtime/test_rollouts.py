@@ -1,0 +1,148 @@
+import asyncio
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import aiohttp
+import pytest
+from network import Dns, new_hosts
+from processes import until
+from starlette.responses import Response
+
+from sparelane.bills.v1.bills_pb2 import Bill, GetBillRequest
+from sparelane.core.v1.core_pb2 import Event, LogEntry
+from sparelane.core.v1.runtime_pb2 import ReadEventsRequest
+from sparelane.json_shapes import writer
+from sparelane.messages import name_of
+from sparelane.refusal import Refusal
+from sparelane.runtime import rpc
+from sparelane.runtime.client import Client
+from sparelane.runtime.http import serve_http
+from sparelane_cli.stack.services import is_serving
+
+
+class Replicas:
+    """Of `bills`, behind a DNS name. Each answers GetBill with its own host."""
+
+    def __init__(self, lab):
+        self.lab, self.hosts, self.running = lab, [], {}
+        self.answered = Counter()
+        self._free = new_hosts()
+
+    async def start(self):
+        self._url = await self.lab.new_database("bills")
+        dns = await Dns.start(self.lab.exits, {"bills": self.hosts})
+        self.client = Client({"bills": f"dns://{dns}/bills:50051"}, self.lab.keys.operator)
+        self.lab.exits.push_async_callback(self.client.close)
+        return self
+
+    async def add(self):
+        host = next(self._free)
+        service = await self.lab.service("bills", database_url=self._url, listen=f"{host}:50051")
+
+        async def get(request):
+            await asyncio.sleep(0.02)
+            return Bill(id=host)
+
+        service.answer(GetBillRequest, get)
+        exits = self.running[host] = await self.lab.exits.enter_async_context(AsyncExitStack())
+        await exits.enter_async_context(self.lab.running(service))
+        self.hosts.append(host)
+        return host
+
+    async def remove(self, host):
+        self.hosts.remove(host)
+        await self.running[host].aclose()
+
+    @asynccontextmanager
+    async def under_load(self):
+        """No call is tried twice, and the first that fails ends the test."""
+
+        async def keep_calling():
+            while not ended:
+                self.answered[(await self.client.call(GetBillRequest(id="b"), Bill)).id] += 1
+
+        ended = False
+        async with asyncio.TaskGroup() as group:
+            for _ in range(8):
+                group.create_task(keep_calling())
+            yield
+            ended = True
+
+
+async def test_a_caller_finds_a_new_replica_though_none_has_left(lab, monkeypatch):
+    monkeypatch.setattr(rpc, "CONNECTION_AGE_MS", 500)
+    replicas = await Replicas(lab).start()
+    first = await replicas.add()
+    async with replicas.under_load():
+        await until(lambda: replicas.answered[first])
+        second = await replicas.add()
+        await until(lambda: replicas.answered[second])
+
+
+async def test_replacing_every_replica_fails_no_call(lab):
+    replicas = await Replicas(lab).start()
+    old = [await replicas.add(), await replicas.add()]
+    async with replicas.under_load():
+        await until(lambda: len(replicas.answered) == 2)
+        for host in old:
+            new = await replicas.add()
+            await replicas.remove(host)
+            await until(lambda: replicas.answered[new])  # noqa: B023
+
+
+async def test_a_stopping_replica_is_unready_and_answers_what_it_has_taken(lab, monkeypatch):
+    monkeypatch.setenv("SPARELANE_HTTP_LISTEN", address := lab.free_address())
+    probes, arrived, go_on = lab.free_address(), asyncio.Event(), asyncio.Event()
+    service = await lab.service("bills", health_listen=probes, drain_seconds=60)
+
+    async def get(request):
+        return Bill(id="done")
+
+    async def app(*connection):
+        arrived.set()
+        await go_on.wait()
+        # As the gateway does, it needs its own gRPC server to answer.
+        bill = await service.client.call(GetBillRequest(id="b"), Bill, key=lab.keys.operator)
+        await Response(bill.id)(*connection)
+
+    service.answer(GetBillRequest, get)
+    serve_http(service, app)
+    await service.database.transact(_emit)
+    follower = Client(lab.peers, lab.keys.operator)
+    lab.exits.push_async_callback(follower.close)
+    async with aiohttp.ClientSession() as http:
+        async with lab.running(service):
+            while not await is_serving(probes):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            entries = follower.stream(ReadEventsRequest(follow=True), LogEntry, to="bills")
+            await anext(entries)
+            answer = asyncio.ensure_future(http.get(f"http://{address}"))
+            await arrived.wait()
+            service.stopping.set()
+            while await is_serving(probes):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            asyncio.get_running_loop().call_later(0.5, go_on.set)
+        assert go_on.is_set()
+        assert await (await answer).text() == "done"
+    with pytest.raises(Refusal, match="This replica is stopping"):
+        await anext(entries)
+
+
+async def _emit(tx):
+    tx.emit("bill.created", Bill(), Event())
+
+
+async def test_fields_and_values_of_a_newer_release_are_passed_over(lab):
+    # Field 1999, as a string.
+    newer = b"\xfa\x7c\x03new"
+
+    async def get(request):
+        return Bill.FromString(Bill(id=request.id, state=99).SerializeToString() + newer)
+
+    (service := await lab.service("bills")).answer(GetBillRequest, get)
+    await lab.start(service)
+    request = GetBillRequest.FromString(GetBillRequest(id="b").SerializeToString() + newer)
+    bill = await service.client.call(request, Bill, key=lab.keys.operator, wait_for_ready=True)
+
+    assert writer(Bill.DESCRIPTOR)(bill) == writer(Bill.DESCRIPTOR)(Bill(id="b"))
+    assert (name_of(Bill.State, bill.state), name_of(Bill.State, Bill.DRAFT)) == ("99", "DRAFT")
