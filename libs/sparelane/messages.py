@@ -13,6 +13,7 @@ from sparelane.core.v1 import core_pb2
 from sparelane.rows import Row
 
 M = TypeVar("M", bound=Message)
+R = TypeVar("R", bound=Row)
 
 
 def to_message(kind: type[M], row: Row, /, **given: object) -> M:
@@ -22,6 +23,23 @@ def to_message(kind: type[M], row: Row, /, **given: object) -> M:
     for name, convert in converted:
         values[name] = values[name] and convert(values[name])
     return kind(**values)
+
+
+def from_message(kind: type[R], message: Message, /, **given: object) -> R:
+    """Copies each field that `kind` has an attribute for, unless it is `given`."""
+    values: dict[str, Any] = {}
+    for field in cast(Any, message.DESCRIPTOR).fields:
+        if field.name in cast(Any, kind).__struct_fields__ and field.name not in given:
+            values[field.name] = value = getattr(message, field.name)
+            if field.has_presence and not message.HasField(field.name):
+                values[field.name] = None
+            elif field.message_type is Timestamp.DESCRIPTOR:
+                values[field.name] = instant(value)
+            elif field.enum_type:
+                values[field.name] = field.enum_type.values_by_number[value].name
+            elif is_date(field):
+                values[field.name] = date.fromisoformat(value) if value else None
+    return kind(**values, **given)
 
 
 # The rows of a batch share most of their times.

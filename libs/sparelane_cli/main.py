@@ -18,6 +18,7 @@ from sparelane_cli.errors import Failure
 from sparelane_cli.importing.commands import import_commands
 from sparelane_cli.options import AsJson, Data, OperatorKey, OwnKey, Url
 from sparelane_cli.providers.commands import providers
+from sparelane_cli.recovery.commands import recovery
 from sparelane_cli.secrets import make_secrets
 from sparelane_cli.stack.files import DEFAULT_DATA
 from sparelane_cli.stack.names import ServiceName
@@ -35,6 +36,7 @@ app.add_typer(archive, name="archive")
 app.add_typer(bank_files, name="bank-files")
 app.command()(close)
 app.command("secrets")(make_secrets)
+app.add_typer(recovery)
 app.add_typer(bench, name="bench")
 app.add_typer(providers, name="providers")
 app.add_typer(statements, name="statements")

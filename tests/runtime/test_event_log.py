@@ -6,7 +6,8 @@ from processes import until
 from sparelane.core.v1.core_pb2 import Concern, Event, Events
 from sparelane.messages import data_of
 from sparelane.runtime import consumer, log
-from sparelane.runtime.consumer import LogDiverged, frozen
+from sparelane.runtime.consumer import LogDiverged
+from sparelane.runtime.parking import frozen
 
 
 async def emit(service, *names, fail=False):

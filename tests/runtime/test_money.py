@@ -31,7 +31,7 @@ from sparelane.payments.v1.payments_pb2 import Fee
 from sparelane.payouts.v1.payouts_pb2 import Ending
 from sparelane.runtime.auth import ROOT
 from sparelane.runtime.clock import Clock
-from sparelane.runtime.consumer import PARKED, Parked
+from sparelane.runtime.parking import PARKED, Parked
 from sparelane.runtime.writes import Command
 from sparelane_ledger import audit, money_in, money_out, report_lines, terms, views
 from sparelane_ledger.store import ALLOCATIONS, COLLECTIONS
@@ -496,7 +496,7 @@ async def test_money_that_the_provider_pays_directly_is_never_ours_to_pay(ledger
 async def test_a_parked_event_freezes_its_merchants_payouts(lab, service, ledger):
     await ledger.collect(10_000)
     own = {"merchant_id": ledger.merchant_id, "subject_id": "b"}
-    parked = Parked(producer="attempts", sequence=1, event=b"", **own)
+    parked = Parked(producer="attempts", sequence=1, event=b"", error="", **own)
     await ledger.transact(partial(PARKED.insert, rows=[parked]))
 
     assert await ledger.reserve({"id": "po_1"}) == ["FROZEN"]

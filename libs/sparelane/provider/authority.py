@@ -8,7 +8,7 @@ from sparelane.runtime.service import Service
 T = TypeVar("T")
 
 # The services that can take away the authority for a payment.
-_AUTHORITIES: Final = ("gateway", "bills", "ledger")
+AUTHORITIES: Final = ("gateway", "bills", "ledger")
 
 
 async def hear_objections(service: Service, commands: T) -> T:
@@ -17,6 +17,6 @@ async def hear_objections(service: Service, commands: T) -> T:
         # Even with no claims, the ledger first books all that is known elsewhere.
         await service.client.call(ReserveRequest(), ReserveResponse)
     for consumer in service.consumers:
-        if consumer.producer in _AUTHORITIES:
+        if consumer.producer in AUTHORITIES:
             await consumer.catch_up()
     return commands

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from typing import Final, Generic, NamedTuple
 
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider import breaker
+from sparelane.provider import breaker, pauses
 from sparelane.provider.adapter import Adapter, ByFile
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.observe import Heard, observe
@@ -21,9 +22,9 @@ from sparelane.provider.store import BREAKERS, CALLS, Call, lane_of
 from sparelane.rows import replace
 from sparelane.runtime import logs, metrics, telemetry
 from sparelane.runtime.batching import Batcher
-from sparelane.runtime.consumer import frozen
 from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import is_transient, log, wait
+from sparelane.runtime.parking import frozen
 from sparelane.runtime.service import Service
 from sparelane.runtime.session import is_abandoned
 from sparelane.runtime.tables import any_of
@@ -124,7 +125,13 @@ class Dispatcher(Generic[P]):
             )
         else:
             payments = await self._owner.table.by_id(tx, (call.payment_id for call in calls))
-            claimed = [_Claimed(call, call.action, payments[call.payment_id]) for call in calls]
+            asked = {c.id: self._question(c, payments[c.payment_id], now=tx.now) for c in calls}
+            claimed = [
+                _Claimed(call, action, payments[call.payment_id])
+                for call in calls
+                if (action := asked[call.id])
+            ]
+            await CALLS.delete(tx, [key for key, action in asked.items() if not action])
         mine = partial(replace, due_at=None, claimed_by=self._service.session.replica)
         await CALLS.update(tx, [mine(each.call) for each in claimed])
         # A send that has become a cancellation cannot close the breaker, so it is no probe.
@@ -145,22 +152,41 @@ class Dispatcher(Generic[P]):
                     )
         return claimed, 0
 
+    def _question(self, call: Call, payment: P, *, now: datetime) -> Action | None:
+        """A restore can lose the reference that a payment is asked about by.
+
+        Preparing it again gives the same one while its key stands. After that, asking without it
+        would find nothing, whatever became of the payment.
+        """
+        needs_reference = payment.status == "UNKNOWN" and payment.kind in self._adapter.prepares
+        if payment.provider_reference or not needs_reference:
+            return call.action
+        return "prepare" if now - payment.created_at < self._adapter.key_lifetime else None
+
     async def _submit(self, tx: Tx, calls: Sequence[Call]) -> list[_Claimed]:
         """The last check of the authority to send, in the transaction that commits SUBMITTED."""
-        claimed, dropped = [], []
+        claimed, dropped, held = [], [], []
+        paused = await pauses.paused(tx, {call.merchant_id for call in calls})
         async with self._owner.desk(tx, (call.subject_id for call in calls)) as desk:
             payments = [desk.payments[call.payment_id] for call in calls]
             objections = await self._owner.objections(desk, payments)
             for call in calls:
-                if action := self._decide(desk, call.payment_id, objections.get(call.payment_id)):
+                payment, objection = desk.payments[call.payment_id], objections.get(call.payment_id)
+                if call.merchant_id in paused and not objection:
+                    if payment.can_wait:
+                        held.append(call)
+                        continue
+                    objection = pauses.PAUSED
+                if action := self._decide(desk, payment, objection):
                     claimed.append(_Claimed(call, action, desk.payments[call.payment_id]))
                 else:
                     dropped.append(call.id)
+        await pauses.hold(tx, held)
         await CALLS.delete(tx, dropped)
         return claimed
 
-    def _decide(self, desk: Desk[P], payment_id: str, objection: str | None) -> Action | None:
-        payment, now = desk.payments[payment_id], desk.tx.now
+    def _decide(self, desk: Desk[P], payment: P, objection: str | None) -> Action | None:
+        now = desk.tx.now
         if payment.status == "UNKNOWN" and self._action == "send":
             key_stands = now - (payment.submitted_at or now) < self._adapter.key_lifetime
             return "send" if key_stands and not objection else "cancel"

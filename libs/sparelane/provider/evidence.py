@@ -5,7 +5,7 @@ from typing import Final, Generic, Literal, NamedTuple
 
 from sparelane.messages import optional_instant
 from sparelane.payments.v1.payments_pb2 import Observation
-from sparelane.provider.payment import LIVE, REFUSED, Action, P, Payment, Status
+from sparelane.provider.payment import LIVE, LOST, REFUSED, Action, P, Payment, Status
 from sparelane.provider.rules import RULES, STALE, Said
 from sparelane.rows import replace
 
@@ -138,10 +138,11 @@ def _mismatch(
     if seen.HasField("amount_cents") and seen.amount_cents != payment.amount_cents:
         amounts = f"{seen.amount_cents} cents, not {payment.amount_cents}"
         return "MISMATCH", f"The {seen.source} gives {amounts}.", "amount"
+    is_lost = payment.destination.startswith(LOST)
     for field, given, own in (
         ("kind", seen.kind, payment.kind),
         ("currency", seen.currency, payment.currency),
-        ("destination", seen.destination, payment.destination),
+        ("destination", "" if is_lost else seen.destination, payment.destination),
         ("payer", seen.payer_id, payment.payer_id),
         ("provider", seen.provider, payment.provider),
         ("reference", seen.reference, payment.provider_reference or seen.reference),

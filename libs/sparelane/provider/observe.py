@@ -12,7 +12,7 @@ from sparelane.provider import breaker, corrections, marks
 from sparelane.provider.chain import link_of
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.evidence import Finding, is_accounted_for, next_call, weigh
-from sparelane.provider.payment import ABANDONED, Action, P, unresolved
+from sparelane.provider.payment import ABANDONED, RESTORED, Action, P, unresolved
 from sparelane.provider.remittance import item_of
 from sparelane.provider.store import STRAYS, Stray, has_reference
 from sparelane.runtime.database import Tx
@@ -70,6 +70,10 @@ class _Hearing(Generic[P]):
             self._keep_stray(seen)
             return "unmatched"
         event = (before.id, seen.event_id, seen.digest)
+        if (seen.source, seen.state) == ("statement", "succeeded"):
+            # The line itself may be read again, and must not pass for a second settlement.
+            restored = (before.id, RESTORED, "")
+            event = restored if restored in self._first_verdicts else event
         self._count(seen, before.provider, is_repeat=event in self._first_verdicts)
         if first_verdict := self._first_verdicts.get(event):
             desk.links.append(link_of(seen, "duplicate", before, before, now=self._tx.now))

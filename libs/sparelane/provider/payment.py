@@ -31,6 +31,10 @@ ABANDONED: Final = "abandoned"
 # A token that is a bank account's details, encrypted, and one that is only the digest of such.
 SEALED: Final = "sealed:"
 _DIGESTED: Final = "sealed-digest:"
+# In evidence, the event id of a report's line that is known only from the log, after a restore.
+RESTORED: Final = "restored"
+# Begins the stand-in for a token or an account that a restore has lost. Nothing is sent to one.
+LOST: Final = "lost in a restore/"
 
 
 class Payment(Row):
@@ -92,6 +96,11 @@ class Payment(Row):
     def is_counted(self) -> bool:
         """Whether all the money that it moved is accounted for."""
         return self.settled_at is not None or self.status == "RETURNED"
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether a pause may hold it. It must not come as a surprise when the pause ends."""
+        return True
 
     def has_lapsed(self, now: datetime) -> bool:
         """Whether the owner's authority to make it has run out."""

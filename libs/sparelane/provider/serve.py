@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of
 from sparelane.payments.v1 import payments_pb2 as pb
-from sparelane.provider import proof, roll
+from sparelane.provider import pauses, proof, roll
 from sparelane.provider.desk import Owner
 from sparelane.provider.dispatch import Dispatcher
 from sparelane.provider.observe import Heard, observe
@@ -62,7 +62,7 @@ def serve_payments(
     show_gauges(service, [BREAKER], partial(service.database.transact, read_breakers))
 
     batcher: Batcher[pb.ObserveRequest, pb.ObserveResponse] = Batcher(
-        lambda requests: service.database.transact(partial(_observe, owner, requests))
+        lambda requests: service.database.transact(partial(_observe, service.name, owner, requests))
     )
     service.answer(pb.ObserveRequest, lambda asked: batcher.submit(asked, len(asked.observations)))
     service.read(pb.ListEvidenceRequest, proof.list_evidence)
@@ -80,10 +80,13 @@ async def _read_breakers(service: str, providers: Providers, tx: Tx) -> Reading:
 
 
 async def _observe(
-    owner: Owner[P], requests: list[pb.ObserveRequest], tx: Tx
+    name: str, owner: Owner[P], requests: list[pb.ObserveRequest], tx: Tx
 ) -> list[pb.ObserveResponse]:
-    observations = chain.from_iterable(request.observations for request in requests)
-    verdicts = iter(await observe(tx, owner, [Heard(seen) for seen in observations]))
+    observations = list(chain.from_iterable(request.observations for request in requests))
+    found = await observe(tx, owner, [Heard(seen) for seen in observations])
+    pairs = zip(observations, found, strict=True)
+    await pauses.suspect_repeats(name, tx, [seen for seen, said in pairs if said == "unmatched"])
+    verdicts = iter(found)
     return [pb.ObserveResponse(verdicts=islice(verdicts, len(r.observations))) for r in requests]
 
 

@@ -22,6 +22,7 @@ class Call(Row):
     merchant_id: str
     action: Action
     lane: str
+    # None while it is being made, or a pause holds it.
     due_at: datetime | None
     # The replica that is making it.
     claimed_by: int | None = None

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Final
 
 import nats
+from google.protobuf.message import DecodeError
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import DeliverPolicy
@@ -79,7 +80,8 @@ async def _feed(jetstream: JetStreamContext, consumer: Consumer, closed: asyncio
 
 
 async def _deliver(consumer: Consumer, message: Msg) -> None:
-    consumer.deliver(LogEntry.FromString(message.data))
+    with suppress(DecodeError):
+        consumer.deliver(LogEntry.FromString(message.data))
 
 
 async def _ensure_stream(jetstream: JetStreamContext, name: str) -> None:
@@ -107,7 +109,7 @@ async def _relay(jetstream: JetStreamContext, service: Service) -> None:
         epoch, head = await log.head(db)
     # In a new stream, the last entry shows subscribers the gap, which they fill from ReadEvents.
     published = head - 1
-    with suppress(NotFoundError):
+    with suppress(NotFoundError, DecodeError):
         last = LogEntry.FromString(
             (await jetstream.get_last_msg(stream(name), subject(name))).data or b""
         )

@@ -87,12 +87,19 @@ class Client:
             raise _refusal(error, to or rpc.owner, as_service) from None
         return response.FromString(answer)
 
-    async def stream(self, request: Message, response: type[M], *, to: str) -> AsyncIterator[M]:
+    async def stream(
+        self,
+        request: Message,
+        response: type[M],
+        *,
+        to: str,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+    ) -> AsyncIterator[M]:
         rpc = _find(type(request), to)
         as_service = self._check(rpc, to, None)
         send: Any = self._channel(to).unary_stream(rpc.path)
         metadata = self._metadata(None)
-        call = send(request.SerializeToString(), metadata=metadata, timeout=TIMEOUT_SECONDS)
+        call = send(request.SerializeToString(), metadata=metadata, timeout=timeout_seconds)
         try:
             async for answer in call:
                 yield response.FromString(answer)

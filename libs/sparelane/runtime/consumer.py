@@ -2,24 +2,26 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple
 
-import sqlalchemy as sa
-
-from sparelane.core.v1.core_pb2 import Event, Events, LogEntry
+from sparelane.core.v1.core_pb2 import Cause, Event, Events, LogEntry
 from sparelane.core.v1.runtime_pb2 import ReadEventsRequest
 from sparelane.refusal import Refusal
-from sparelane.rows import Row
-from sparelane.runtime import logs
+from sparelane.rows import Row, replace
+from sparelane.runtime import logs, parking
 from sparelane.runtime.client import Client
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.faults import is_transient, log, wait
+from sparelane.runtime.log import is_intact, may_cross
+from sparelane.runtime.parking import PARKED, Parked
 from sparelane.runtime.tables import Table
 
-Handlers = Mapping[tuple[str, ...], Callable[[Tx, list[Event]], Awaitable[None]]]
+Handle = Callable[[Tx, list[Event]], Awaitable[None]]
+Handlers = Mapping[tuple[str, ...], Handle]
+Transact = Callable[[Callable[[Tx], Awaitable[None]]], Awaitable[None]]
 
 BATCH_EVENTS_MAX: Final = 2000
 # Entries beyond these are dropped, and read from the producer when their turn comes.
@@ -40,26 +42,10 @@ class Cursor(Row):
     digest: bytes = b""
 
 
-class Parked(Row):
-    producer: str
-    sequence: int
-    merchant_id: str
-    subject_id: str
-    event: bytes
-
-
 CURSORS: Final = Table("cursors", Cursor, key=["producer"])
-PARKED: Final = Table("parked_events", Parked, key=["producer", "sequence"])
 
 
-async def frozen(tx: Tx) -> set[str]:
-    """The merchants and subjects that have parked events. No money may leave for them."""
-    rows = await tx.db.execute(sa.select(PARKED.c.merchant_id, PARKED.c.subject_id).distinct())
-    return {name for row in rows for name in row}
-
-
-class _Numbered(NamedTuple):
-    sequence: int
+class Numbered(NamedTuple):
     event: Event
     entry: LogEntry
 
@@ -69,7 +55,7 @@ class _Gap(Exception):
 
 
 class LogDiverged(Exception):
-    """The producer's log is not the one that was being read, as after a restore from backup."""
+    """The producer's log is not the one that was being read, as when its database is made anew."""
 
 
 class Consumer:
@@ -83,19 +69,24 @@ class Consumer:
         self.producer = producer
         self._database = database
         self._client = client
-        self._handlers = list(handlers.items())
+        self._handlers: list[tuple[tuple[str, ...], Handle]] = []
+        self._types: tuple[str, ...] = ()
+        self.add(handlers)
         self._inbox: deque[LogEntry] = deque(maxlen=INBOX_ENTRIES_MAX)
         self._arrived = asyncio.Event()
         self._epoch = ""
 
     def add(self, handlers: Handlers) -> None:
         self._handlers += handlers.items()
+        self._types += tuple(prefix for prefixes in handlers for prefix in prefixes)
 
     async def start(self, tx: Tx) -> None:
         await CURSORS.insert(tx, [Cursor(producer=self.producer)], on_conflict="DO NOTHING")
 
     def deliver(self, entry: LogEntry) -> None:
-        """Entries may be lost, repeated or out of order."""
+        """Entries may be lost, repeated, out of order or damaged."""
+        if not is_intact(entry):
+            return
         self._inbox.append(entry)
         # Small entries are bounded by their count, and need no adding up.
         if len(entry.events) > INBOX_BYTES_MAX // INBOX_ENTRIES_MAX:
@@ -130,125 +121,119 @@ class Consumer:
 
     async def catch_up(self) -> None:
         """Applies all that the producer has committed, without the broker."""
-        cursor = await self._database.transact(self._lock_cursor)
+        async for batch in self.read(await self._database.transact(self.lock_cursor)):
+            await self._apply(batch)
+
+    async def read(self, cursor: Cursor) -> AsyncIterator[list[Numbered]]:
         request = ReadEventsRequest(after_sequence=cursor.sequence)
         entries: deque[LogEntry] = deque()
         async for entry in self._client.stream(request, LogEntry, to=self.producer):
             entries.append(entry)
             if entry.last_sequence - entries[0].first_sequence >= BATCH_EVENTS_MAX:
-                await self._apply(self._take(entries))
+                yield self._take(entries)
         while entries:
-            await self._apply(self._take(entries))
+            yield self._take(entries)
 
-    async def _lock_cursor(self, tx: Tx) -> Cursor:
+    async def lock_cursor(self, tx: Tx) -> Cursor:
         (cursor,) = await CURSORS.lock(tx, CURSORS.c.producer == self.producer)
         self._epoch = cursor.epoch
         return cursor
 
+    def wants(self, event: Event) -> bool:
+        return event.type.startswith(self._types)
+
     @staticmethod
-    def _take(entries: deque[LogEntry]) -> list[_Numbered]:
+    def _take(entries: deque[LogEntry]) -> list[Numbered]:
         """The events of the first entries that follow on from each other."""
-        batch: list[_Numbered] = []
+        batch: list[Numbered] = []
         while entries and len(batch) < BATCH_EVENTS_MAX:
             if batch and entries[0].previous_digest != batch[-1].entry.digest:
                 break
             entry = entries.popleft()
-            events = enumerate(Events.FromString(entry.events).events, entry.first_sequence)
-            batch += (_Numbered(sequence, event, entry) for sequence, event in events)
+            events = Events.FromString(entry.events).events
+            for sequence, event in enumerate(events, entry.first_sequence):
+                event.sequence = sequence
+                batch.append(Numbered(event, entry))
         return batch
 
-    async def _apply(self, batch: list[_Numbered]) -> None:
+    async def _apply(self, batch: list[Numbered]) -> None:
+        await self.apply(batch, self._database.transact, self._database.transact)
+
+    async def apply(self, batch: list[Numbered], transact: Transact, park_by: Transact) -> None:
         """Splits a batch that fails until the bad event is alone, and parks that."""
         try:
-            await self._database.transact(partial(self._commit, batch))
+            await transact(partial(self._commit, batch, ""))
         except (_Gap, LogDiverged):
             raise
         except Exception as error:
             if is_transient(error):
                 raise
             if len(batch) > 1:
-                await self._apply(batch[: len(batch) // 2])
-                await self._apply(batch[len(batch) // 2 :])
+                await self.apply(batch[: len(batch) // 2], transact, park_by)
+                await self.apply(batch[len(batch) // 2 :], transact, park_by)
                 return
+            event = batch[0].event
             log.exception(
-                "event %d of %s is parked",
-                batch[0].sequence,
-                self.producer,
-                extra=logs.about(batch[0].event),
+                "event %d of %s is parked", event.sequence, self.producer, extra=logs.about(event)
             )
-            await self._database.transact(partial(self._commit, batch, bad=True))
+            await park_by(partial(self._commit, batch, parking.name_of(error)))
 
-    async def _commit(self, batch: list[_Numbered], tx: Tx, *, bad: bool = False) -> None:
-        cursor = await self._lock_cursor(tx)
-        if cursor.epoch not in ("", batch[0].entry.epoch):
+    async def _commit(self, batch: list[Numbered], error: str, tx: Tx) -> None:
+        """With an `error`, the batch's one event is parked."""
+        cursor = await self.lock_cursor(tx)
+        epoch = batch[0].entry.epoch
+        if cursor.epoch.partition("@")[0] not in ("", epoch.partition("@")[0]):
             raise LogDiverged(f"{self.producer} has begun another log")
-        if not (batch := [each for each in batch if each.sequence > cursor.sequence]):
+        if not (batch := [each for each in batch if each.event.sequence > cursor.sequence]):
             return
-        sequence, _, entry = batch[0]
-        if sequence != cursor.sequence + 1:
+        event, entry = batch[0]
+        if event.sequence != cursor.sequence + 1:
             raise _Gap
-        link = entry.previous_digest if sequence == entry.first_sequence else entry.digest
-        if link != cursor.digest:
-            raise LogDiverged(f"event {sequence} of {self.producer} does not follow the last")
+        link = entry.previous_digest if event.sequence == entry.first_sequence else entry.digest
+        is_restored = cursor.epoch != entry.epoch and may_cross(
+            cursor.epoch, entry.epoch, at=cursor.sequence
+        )
+        if link != cursor.digest and not is_restored:
+            raise LogDiverged(f"event {event.sequence} of {self.producer} does not follow the last")
 
-        types = tuple(prefix for prefixes, _ in self._handlers for prefix in prefixes)
-        wanted = [each for each in batch if each.event.type.startswith(types)]
-        if wanted:
-            held = {batch[0].event.subject_id} if bad else await self._parked_subjects(tx)
-            await self._park(tx, (each for each in wanted if each.event.subject_id in held))
-            await self._handle(tx, [e.event for e in wanted if e.event.subject_id not in held])
-        sequence, _, entry = batch[-1]
+        if wanted := [each.event for each in batch if self.wants(each.event)]:
+            held = {event.subject_id} if error else await parking.parked_subjects(self.producer, tx)
+            await parking.park(
+                tx, self.producer, (e for e in wanted if e.subject_id in held), error
+            )
+            await self._handle([each for each in wanted if each.subject_id not in held], tx)
+        event, entry = batch[-1]
+        tx.cause = Cause(producer=self.producer, sequence=event.sequence)
         moved = Cursor(
-            producer=self.producer, epoch=entry.epoch, sequence=sequence, digest=entry.digest
+            producer=self.producer, epoch=entry.epoch, sequence=event.sequence, digest=entry.digest
         )
         await CURSORS.update(tx, [moved])
 
-    async def _handle(self, tx: Tx, events: list[Event]) -> None:
+    async def _handle(self, events: list[Event], tx: Tx) -> None:
         tx.trace.follow(events)
         for prefixes, handle in self._handlers:
             if matching := [event for event in events if event.type.startswith(prefixes)]:
                 await handle(tx, matching)
 
-    async def _parked_subjects(self, tx: Tx) -> set[str]:
-        query = sa.select(PARKED.c.subject_id).where(PARKED.c.producer == self.producer)
-        return set(await tx.db.scalars(query.distinct()))
-
-    async def _park(self, tx: Tx, batch: Iterable[_Numbered]) -> None:
-        parked = []
-        for sequence, event, _ in batch:
-            parked.append(
-                Parked(
-                    producer=self.producer,
-                    sequence=sequence,
-                    merchant_id=event.merchant_id,
-                    subject_id=event.subject_id,
-                    event=event.SerializeToString(),
-                )
-            )
-            # A case about a case would never end.
-            if not event.type.startswith("case."):
-                detail = f"{event.type}, event {sequence} of {self.producer}, cannot be applied."
-                tx.raise_case("PARKED_EVENT", self._case_id(sequence), event, detail, 0)
-        await PARKED.insert(tx, parked)
-
-    def _case_id(self, sequence: int) -> str:
-        return f"{self.producer}/{sequence}"
-
     async def _retry_parked(self) -> None:
         """A new release may take what the last one could not."""
-        for subject_id in await self._database.transact(self._parked_subjects):
+        transact = self._database.transact
+        for subject_id in await transact(partial(parking.parked_subjects, self.producer)):
+            await transact(partial(self.unpark, subject_id))
+
+    async def unpark(self, subject_id: str, tx: Tx) -> tuple[int, Parked | None]:
+        """Applies the subject's events in order. Gives how many, and the one that failed."""
+        await self.lock_cursor(tx)
+        mine = (PARKED.c.producer == self.producer, PARKED.c.subject_id == subject_id)
+        waiting = await PARKED.select(tx, *mine)
+        for applied, parked in enumerate(waiting):
             try:
-                await self._database.transact(partial(self._unpark, subject_id))
+                await tx.attempt(partial(self._handle, [Event.FromString(parked.event)]))
             except Exception as error:
                 if is_transient(error):
                     raise
-                log.exception("the events of %s stay parked", subject_id)
-
-    async def _unpark(self, subject_id: str, tx: Tx) -> None:
-        await self._lock_cursor(tx)
-        mine = (PARKED.c.producer == self.producer, PARKED.c.subject_id == subject_id)
-        for parked in await PARKED.select(tx, *mine):
-            event = Event.FromString(parked.event)
-            await self._handle(tx, [event])
-            tx.clear_case("PARKED_EVENT", self._case_id(parked.sequence), event)
-        await tx.db.execute(sa.delete(PARKED.sql).where(*mine))
+                log.exception("event %s stays parked", parked.id)
+                await PARKED.update(tx, [blocker := replace(parked, error=parking.name_of(error))])
+                return applied, blocker
+            await parking.release(tx, parked)
+        return len(waiting), None

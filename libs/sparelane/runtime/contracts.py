@@ -17,7 +17,7 @@ from sparelane.attempts.v1 import (
     setups_pb2,
 )
 from sparelane.bills.v1 import bills_pb2, customers_pb2, erasures_pb2, payer_access_pb2
-from sparelane.core.v1 import core_pb2, runtime_pb2
+from sparelane.core.v1 import core_pb2, recovery_pb2, runtime_pb2
 from sparelane.gateway.v1 import gateway_pb2, keys_pb2
 from sparelane.ledger.v1 import ledger_pb2, period_books_pb2
 from sparelane.notifier.v1 import notifier_pb2, webhooks_pb2
@@ -35,6 +35,7 @@ EVERYONE: Final = "core"
 
 _FILES: Final = (
     runtime_pb2,
+    recovery_pb2,
     gateway_pb2,
     keys_pb2,
     customers_pb2,

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from sparelane.core.v1.core_pb2 import Concern, Event
+from sparelane.core.v1.core_pb2 import Cause, Concern, Event
 from sparelane.ids import rising_micros
 from sparelane.messages import timestamp
 from sparelane.runtime import counts, log, logs, metrics
@@ -27,6 +27,7 @@ LOG_GREW: Final = "log"
 # sees the rival's work.
 _LOST_RACE: Final = ("40P01", "23505", "40001")
 _TRIES_MAX: Final = 5
+_VOUCHED: Final = "vouched"
 
 _SESSION: Final = {
     # A frozen replica must not hold its locks for ever.
@@ -48,6 +49,8 @@ class Tx:
         self.trace = Steps()
         # For telemetry, which must not tell of a try that is rolled back.
         self.on_commit: list[Callable[[], None]] = [self.trace.end]
+        # The events that it applies, if it is a consumer's.
+        self.cause: Cause | None = None
         self._counted = counts.Counted()
         self._events: list[Event] = []
         self._occurred_at = timestamp(now)
@@ -108,7 +111,26 @@ class Tx:
             (list(names),),
         )
 
+    async def attempt(
+        self, work: Callable[["Tx"], Awaitable[T]], *, now: datetime | None = None
+    ) -> T:
+        """If `work` raises, it leaves nothing behind, and the transaction can go on."""
+        async with self.db.begin_nested():
+            result = await work(part := Tx(self.db, now or self.now))
+        part._note_cause()
+        self._events += part._events
+        self._counted.update(part._counted)
+        self.woken |= part.woken
+        self.on_commit += part.on_commit
+        return result
+
+    def _note_cause(self) -> None:
+        if self.cause and self._events:
+            self.cause.events = len(self._events)
+            self._events[0].cause.CopyFrom(self.cause)
+
     async def flush(self) -> None:
+        self._note_cause()
         if self._counted:
             await counts.add(self.db, self._counted, now=self.now)
             self.on_commit += (partial(metrics.add, *key, n) for key, n in self._counted.items())
@@ -143,6 +165,13 @@ class Database:
     def __init__(self, url: str, clock: Clock) -> None:
         self.engine = connect(url, _SESSION)
         self.clock = clock
+        # Returns once a database that is in doubt has been vouched for, and else raises.
+        self.vouch: Callable[[], Awaitable[None]] | None = None
+        self._checks_connections = False
+
+    async def check_connections(self) -> None:
+        """From now on a database in doubt is not read either. Its log never takes an event."""
+        self._checks_connections = True
 
     async def now(self) -> datetime:
         """Outside a transaction. Only the sandbox's clock costs a query."""
@@ -151,18 +180,32 @@ class Database:
         async with self.engine.connect() as db:
             return await self.clock.read(db)
 
-    async def transact(self, work: Callable[[Tx], Awaitable[T]], *, keep: bool = True) -> T:
-        """`work` may run more than once, and must not use the network."""
+    async def transact(
+        self, work: Callable[[Tx], Awaitable[T]], *, keep: bool = True, in_doubt: bool = False
+    ) -> T:
+        """`work` may run more than once, and must not use the network.
+
+        With `in_doubt` it also runs on a database that may have lost commits.
+        """
         tries = 0
         while True:
             try:
                 async with self.engine.begin() as db:
+                    # No connection outlasts its server's run, so each is checked once.
+                    if self._checks_connections and not (in_doubt or db.info.get(_VOUCHED)):
+                        db.info[_VOUCHED] = (await log.standing(db)).is_vouched
+                        if not db.info[_VOUCHED]:
+                            raise log.InDoubt
                     tx = Tx(db, await self.clock.read(db))
                     result = await work(tx)
                     await (tx.flush() if keep else db.rollback())
                 for record in tx.on_commit if keep else ():
                     record()
                 return result
+            except log.InDoubt:
+                if in_doubt or not self.vouch:
+                    raise
+                await self.vouch()
             except (DBAPIError, PostgresError) as error:
                 tries += 1
                 if sql_state(error) not in _LOST_RACE or tries == _TRIES_MAX:

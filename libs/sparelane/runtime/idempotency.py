@@ -49,6 +49,23 @@ async def forget(tx: Tx, expired: Iterable[Remembered]) -> None:
     await REMEMBERED.delete(tx, [each.id for each in expired])
 
 
+def stored_key(owner: str, key: str) -> str:
+    """A digest, as events carry it and the key is the caller's own text."""
+    return hashlib.sha256(f"{owner}/{key}".encode()).hexdigest()[:32]
+
+
+def without_answer(key: str, blind_digest: bytes, *, now: datetime) -> Remembered:
+    """For a request whose effect has outlived a restore, so that it is not done again."""
+    return Remembered(
+        id=key,
+        request_digest=blind_digest,
+        answer=b"",
+        answer_type="",
+        about_ids=(),
+        expires_at=now + KEPT,
+    )
+
+
 class Memory:
     def __init__(self, secret: bytes) -> None:
         self._cipher = Fernet(base64.urlsafe_b64encode(secret))
@@ -85,6 +102,9 @@ class Memory:
         if self._blind(request_digest) != first.request_digest:
             detail = "This idempotency key was first used with a different request."
             return Refusal("INVALID_ARGUMENT", "IDEMPOTENCY_KEY_REUSED", detail)
+        if not first.answer:
+            detail = "This request was done, and its answer was lost in a restore. Read its result."
+            return Refusal("ALREADY_EXISTS", "ANSWER_LOST", detail)
         return self._open(first, kind)
 
     async def erase(self, tx: Tx, ids: Collection[str]) -> None:

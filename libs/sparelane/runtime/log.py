@@ -1,6 +1,8 @@
 """A service's event log in PostgreSQL."""
 
 from collections.abc import Sequence
+from hashlib import sha256
+from typing import NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -13,17 +15,36 @@ _APPEND = """
 WITH head AS (
     UPDATE log_head
     SET sequence = sequence + $1, previous_digest = digest, digest = sha256(digest || sha256($2))
+    WHERE run = run()
     RETURNING *
 )
 INSERT INTO log SELECT epoch, sequence - $1 + 1, sequence, previous_digest, digest, $2 FROM head
 """
+_STANDING = """
+SELECT sequence, run = run(), place != place(), coalesce(moved_at > now() - interval '1 day', false)
+FROM log_head
+"""
+
+
+class InDoubt(ConnectionError):
+    """The database has been restarted or replaced, and may have lost commits."""
+
+
+class Standing(NamedTuple):
+    sequence: int
+    is_vouched: bool
+    # It is not where it was last vouched for.
+    has_moved: bool
+    moved_lately: bool
 
 
 async def append(db: AsyncConnection, events: Sequence[Event]) -> None:
     """The head stays locked until the commit, so numbers have no gaps and follow commit order."""
     for start in range(0, len(events), ENTRY_EVENTS_MAX):
         entry = events[start : start + ENTRY_EVENTS_MAX]
-        await db.exec_driver_sql(_APPEND, (len(entry), Events(events=entry).SerializeToString()))
+        content = Events(events=entry).SerializeToString()
+        if not (await db.exec_driver_sql(_APPEND, (len(entry), content))).rowcount:
+            raise InDoubt
 
 
 async def read(db: AsyncConnection, *, after: int, limit: int) -> list[LogEntry]:
@@ -38,3 +59,27 @@ async def read(db: AsyncConnection, *, after: int, limit: int) -> list[LogEntry]
 async def head(db: AsyncConnection) -> tuple[str, int]:
     row = (await db.exec_driver_sql("SELECT epoch, sequence FROM log_head")).one()
     return row.epoch, row.sequence
+
+
+async def standing(db: AsyncConnection, *, lock: bool = False) -> Standing:
+    return Standing._make((await db.exec_driver_sql(_STANDING + " FOR UPDATE" * lock)).one())
+
+
+async def vouch(db: AsyncConnection) -> None:
+    await db.exec_driver_sql("CALL vouch()")
+
+
+async def begin_epoch(db: AsyncConnection, *, shared: int) -> None:
+    """The events up to `shared` keep the numbers that they had before."""
+    rename = "UPDATE log_head SET epoch = split_part(epoch, '@', 1) || $1"
+    await db.exec_driver_sql(rename, (f"@{shared}",))
+
+
+def may_cross(epoch: str, other: str, *, at: int) -> bool:
+    """Whether a reader that has come to event `at` in one epoch can go on in the other."""
+    (name, _, shared), (other_name, _, other_shared) = epoch.partition("@"), other.partition("@")
+    return name == other_name and at <= max(int(shared or 0), int(other_shared or 0))
+
+
+def is_intact(entry: LogEntry) -> bool:
+    return entry.digest == sha256(entry.previous_digest + sha256(entry.events).digest()).digest()

@@ -37,7 +37,7 @@ def follow_gateway(
     service: Service, changed: Callable[[Tx, list[Event]], Awaitable[None]] | None = None
 ) -> Consumer:
     """`changed` gets the events once the copy is up to date."""
-    handlers = {SETTINGS_CHANGED: _note_settings, CALENDAR_CHANGED: _note_days}
+    handlers = {SETTINGS_CHANGED: note_settings, CALENDAR_CHANGED: note_days}
     also: Handlers = {SETTINGS_CHANGED + CALENDAR_CHANGED: changed} if changed else {}
     return service.consume("gateway", {**handlers, **also})
 
@@ -77,9 +77,9 @@ async def store_days(tx: Tx, days: Iterable[BankingDay]) -> None:
     await DAYS.insert(tx, rows.values(), on_conflict="(day) DO UPDATE SET open = excluded.open")
 
 
-async def _note_settings(tx: Tx, events: list[Event]) -> None:
+async def note_settings(tx: Tx, events: list[Event]) -> None:
     await store_settings(tx, (data_of(event, MerchantSettings) for event in events))
 
 
-async def _note_days(tx: Tx, events: list[Event]) -> None:
+async def note_days(tx: Tx, events: list[Event]) -> None:
     await store_days(tx, (data_of(event, BankingDay) for event in events))

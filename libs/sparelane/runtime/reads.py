@@ -14,7 +14,7 @@ from sparelane.runtime.tables import Condition, R, Table
 T = TypeVar("T")
 
 DEFAULT_LIMIT: Final = 100
-_SERIAL: Final = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+SERIAL = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _PAGING: Final = ("limit", "cursor")
 
 
@@ -72,7 +72,7 @@ async def page(
             where.append(table.c[field.name] == value)
     if request.cursor:
         try:
-            kind = _SERIAL if key.type.python_type is int else key.type.python_type
+            kind = SERIAL if key.type.python_type is int else key.type.python_type
             last = msgspec.convert(request.cursor, kind, strict=False)
             where.append(key < last if backwards else key > last)
         except msgspec.ValidationError:

@@ -134,7 +134,7 @@ class Server:
             permissions.check_call(caller, rpc, to=self._service.name)
         except permissions.Undeclared as error:
             raise Refusal("PERMISSION_DENIED", SERVICE_NOT_ALLOWED, str(error)) from None
-        return SPARELANE
+        return SPARELANE._replace(key_id=caller)
 
     def _unary(self, rpc: Rpc, handler: Unary) -> Any:
         async def serve(content: bytes, context: Context) -> bytes:
@@ -154,7 +154,7 @@ class Server:
             with self._hold_rows(limits.ITEMS_MAX, context):
                 async for answer in handler(caller, request):
                     # A stream can outlast a person's key.
-                    if caller is not SPARELANE:
+                    if caller.role != SPARELANE.role:
                         await self._authenticator.check(key, rpc.roles, rpc.scope)
                     caller.redact(answer)
                     await context.write(answer.SerializeToString())

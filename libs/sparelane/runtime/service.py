@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast, overload
+from typing import Any, NamedTuple, TypeVar, cast, overload
 
 import sqlalchemy as sa
 from google.protobuf.message import Message
@@ -28,6 +28,25 @@ from sparelane.runtime.writes import Command, Writer
 
 T = TypeVar("T")
 Results = Awaitable[Sequence[Message | Refusal]]
+_NONE: Handlers = {}
+
+
+async def _nothing(tx: Tx) -> None: ...
+
+
+class Redo(NamedTuple):
+    """How a service's own lost events bring its restored database forward. See `replay`."""
+
+    # For events that no other service's event caused, and for those that one did.
+    handlers: Handlers = _NONE
+    after_inputs: Handlers = _NONE
+    # The RPCs whose effect that brings back. Any other is reported as lost.
+    calls: tuple[str, ...] = ()
+    # Run after the last event.
+    finish: Callable[[Tx], Awaitable[None]] = _nothing
+    # Makes uncertain whatever may have been sent unheard, also on the events of `acts_on`.
+    presume: Callable[[Tx], Awaitable[None]] = _nothing
+    acts_on: str = ""
 
 
 class Service:
@@ -59,6 +78,9 @@ class Service:
         # For Status: when each kind of work is next due, and further fields of the answer.
         self.next_due: dict[str, sa.ColumnElement[Any]] = {}
         self.figures: dict[str, sa.ColumnElement[Any]] = {}
+        self.redo = Redo()
+        # Run as an operator accepts the service's restored database.
+        self.on_restore: list[Callable[[Tx], Awaitable[None]]] = []
         # For Audit: the tables that are only appended to, and further checks.
         self.history: list[Table[Any]] = []
         self.audits: list[Callable[[Tx], Awaitable[list[Violation]]]] = []

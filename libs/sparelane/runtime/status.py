@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -12,10 +13,13 @@ from sparelane.refusal import Refusal
 from sparelane.runtime import archive, audit, audit_log, contracts, counts
 from sparelane.runtime.auth import KEY_ENDED, Caller, tell_replicas
 from sparelane.runtime.clock import SandboxClock
-from sparelane.runtime.consumer import CURSORS, PARKED
+from sparelane.runtime.consumer import CURSORS
 from sparelane.runtime.database import Tx
+from sparelane.runtime.parking import PARKED
+from sparelane.runtime.restore import FOUND_AT, Guard
 from sparelane.runtime.service import Service
 from sparelane.runtime.tail import tail
+from sparelane.runtime.unparking import serve_parked
 
 
 def serve_runtime(service: Service) -> None:
@@ -25,23 +29,28 @@ def serve_runtime(service: Service) -> None:
         "head": sa.literal_column("(SELECT sequence FROM log_head)"),
         "parked_events": sa.select(sa.func.count()).select_from(PARKED.sql).scalar_subquery(),
         "cursors": sa.select(cursors).scalar_subquery(),
+        "is_vouched": sa.literal_column("(SELECT run = run() FROM log_head)"),
+        "restore_found_at": FOUND_AT,
     }
     # One statement, so that work passing from one table to another is seen in one of them.
     query = sa.select(*(v.label(k) for k, v in (figures | service.next_due).items()))
 
-    database = service.database
+    database, guard = service.database, Guard(service)
     # Each step of the sandbox clock makes these calls, and a transaction would double their cost.
     direct = database.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     async def status(request: pb.StatusRequest) -> pb.StatusResponse:
-        async with direct.connect() as db:
-            tx = Tx(db, await database.clock.read(db))
-            answer = await read_status(tx)
-            await tx.flush()
-        return answer
+        while True:
+            async with direct.connect() as db:
+                tx = Tx(db, await database.clock.read(db))
+                row = dict((await tx.db.execute(query)).mappings().one())
+                if row.pop("is_vouched") or row["restore_found_at"]:
+                    answer = read_status(tx, row)
+                    await tx.flush()
+                    return answer
+            await guard.settle()
 
-    async def read_status(tx: Tx) -> pb.StatusResponse:
-        row = dict((await tx.db.execute(query)).mappings().one())
+    def read_status(tx: Tx, row: dict[str, Any]) -> pb.StatusResponse:
         timers = {name: at for name in service.next_due if (at := row.pop(name))}
         tx.woken |= {name for name, at in timers.items() if at <= tx.now}
         positions = sorted((row.pop("cursors") or {}).items())
@@ -88,6 +97,9 @@ def serve_runtime(service: Service) -> None:
     service.read(pb.ReadAuditLogRequest, audit_log.read_own_part)
     service.read(pb.ReadCountsRequest, lambda tx, request: counts.read(tx.db, request))
     service.handlers[contracts.find(pb.ReadEventsRequest)] = read_events
+
+    guard.serve()
+    serve_parked(service)
 
     service.history += [audit_log.AUDIT_LOG, archive.RECEIPTS]
     # The gateway tells its own replicas as it ends a key.

@@ -55,6 +55,13 @@ async def survey(client: Client) -> DeploymentStatus:
     )
 
 
+def stopped(service: str) -> str:
+    return (
+        f"The database of {service} has been restored, and the service does nothing until an"
+        f" operator runs: sparelane restores accept {service}"
+    )
+
+
 def lag(status: StatusResponse, statuses: Sweep) -> int:
     """How many events the service has yet to apply."""
     heads = {other.service: other.head for other in statuses}
@@ -91,6 +98,8 @@ async def until_at_rest(client: Client, known: Sweep = ()) -> Sweep:
                 raise
             known = ()
         else:
+            for restored in (each for each in answers if each.HasField("restore_found_at")):
+                raise Refusal("FAILED_PRECONDITION", "DATABASE_RESTORED", stopped(restored.service))
             if not busy and not _busy(answers) and progress(answers) == progress(known):
                 return answers
             known = list({status.service: status for status in (*known, *answers)}.values())

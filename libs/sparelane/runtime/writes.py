@@ -10,8 +10,10 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 from google.protobuf.message import Message
 from google.rpc import code_pb2
 
-from sparelane.core.v1.core_pb2 import ADMIN, READ, Error
-from sparelane.messages import M
+from sparelane.core.v1.core_pb2 import ADMIN, READ, Error, Event
+from sparelane.core.v1.recovery_pb2 import Requests
+from sparelane.core.v1.runtime_pb2 import AuditEntry
+from sparelane.messages import M, to_message
 from sparelane.refusal import Refusal
 from sparelane.runtime import audit_log, idempotency, personal, telemetry, validation
 from sparelane.runtime.auth import Caller
@@ -21,6 +23,8 @@ from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.idempotency import REMEMBERED, Memory, Remembered, Result
 
 T = TypeVar("T")
+
+REQUEST_DONE: Final = "request.done"
 
 # A tenth of a millisecond's work, or so.
 _SLICE_ITEMS: Final = 25
@@ -114,7 +118,7 @@ class Writer:
     async def _submit(self, caller: Caller, request: Any, items: list[Message]) -> list[Result]:
         # A merchant's keys share their idempotency keys, so a retry is safe across a rotation.
         owner = caller.agent_id or caller.merchant_id or caller.hands[0]
-        key = request.idempotency_key and f"{owner}/{request.idempotency_key}"
+        key = request.idempotency_key and idempotency.stored_key(owner, request.idempotency_key)
         digest = idempotency.digest(request) if key else b""
         if self._rpc.scope in (ADMIN, READ):
             # The answer may hold a secret, which only the key that asked may see again.
@@ -157,7 +161,7 @@ class Writer:
             if (call := calls[place]).key
         }
         await REMEMBERED.insert(tx, kept.values())
-        await self._record(tx, [(calls[place], answer) for place, answer in answers.items()])
+        await self._record(tx, [(calls[place], answer) for place, answer in answers.items()], kept)
         stored |= kept
         return [
             answers[place]
@@ -175,16 +179,27 @@ class Writer:
             call.key, call.digest, results, kind=self._result, about_ids=about_ids, now=now
         )
 
-    async def _record(self, tx: Tx, done: list[tuple[_Call, list[Result]]]) -> None:
+    async def _record(
+        self, tx: Tx, done: list[tuple[_Call, list[Result]]], kept: dict[str, Remembered]
+    ) -> None:
+        """Also as an event, so that a restore cannot lose a request without a trace."""
         entries: list[audit_log.Entry] = []
+        told = Requests()
         for call, results in done:
             if call.commands:
                 requests = [command.request for command in call.commands]
                 shown = map(self._unwrap, results) if self._wraps else results
                 items = zip(requests, shown, strict=True)
                 caller, name = call.commands[0].caller, self._rpc.descriptor.name
-                entries += audit_log.entries(caller, name, items, now=tx.now)
+                digest = kept[call.key].request_digest if call.key else b""
+                for entry in audit_log.entries(caller, name, items, now=tx.now):
+                    entries.append(entry)
+                    if not entry.code:
+                        message = to_message(AuditEntry, entry)
+                        told.requests.add(entry=message, key=call.key, digest=digest)
         await audit_log.AUDIT_LOG.insert(tx, entries)
+        if told.requests:
+            tx.emit(REQUEST_DONE, told, Event(subject_id="requests"))
 
     def _unwrap(self, result: Result) -> Any:
         if isinstance(result, Refusal) or not self._wraps:

@@ -105,6 +105,19 @@ def ledger(
 
 
 @bench.command()
+def faults(
+    faults: Size = 200,
+    seed: Annotated[int, typer.Option(metavar="N", help="Picks the faults and the load.")] = 1,
+    bills: Annotated[int, typer.Option(metavar="N", min=1, max=4000, help="Each day.")] = 400,
+    as_json: AsJson = False,
+) -> None:
+    """Kill, freeze and restore real processes under load, and account for every request."""
+    from sparelane_cli.bench.faults.run import bench_faults, describe
+
+    _report(bench_faults(faults, seed, bills), describe, as_json)
+
+
+@bench.command()
 def outage(payments: Size = 10_000, as_json: AsJson = False) -> None:
     """Leave payments uncertain in an outage, and time its one incident until it clears."""
     from sparelane_cli.bench.outage import bench_outage, describe

@@ -48,7 +48,9 @@ class Calls(Client):
         (answer,) = await self._send(request, to, key or self._key)
         return response.FromString(answer)
 
-    async def stream(self, request: Message, response: type[M], *, to: str) -> AsyncIterator[M]:
+    async def stream(
+        self, request: Message, response: type[M], *, to: str, timeout_seconds: float = 0
+    ) -> AsyncIterator[M]:
         for answer in await self._send(request, to, self._key):
             yield response.FromString(answer)
 

@@ -28,7 +28,8 @@ def find_program(name: str) -> Path | None:
 def require_program(name: str) -> Path:
     if path := find_program(name):
         return path
-    raise Failure(f"{name} is not installed. Install the package {PACKAGES[name]}, or use ./run.")
+    package = PACKAGES.get(name, "postgresql")
+    raise Failure(f"{name} is not installed. Install the package {package}, or use ./run.")
 
 
 if __name__ == "__main__":

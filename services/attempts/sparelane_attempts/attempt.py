@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from sparelane.ids import related_id
 from sparelane.provider.payment import Payment
 from sparelane_attempts.mandate import Method
 
@@ -100,8 +101,17 @@ class Attempt(Payment):
     def is_counted(self) -> bool:
         return super().is_counted and self.excess_cents <= self.set_aside_cents
 
+    @property
+    def can_wait(self) -> bool:
+        return not self.pay_now
+
     def has_lapsed(self, now: datetime) -> bool:
         return now >= self.expires_at
+
+
+def attempt_id(bill_id: str, lease_number: int) -> str:
+    """Derived, so that one lease can never make two keys."""
+    return f"{related_id('att', bill_id)}_{lease_number:04}"
 
 
 def collected_cents(attempts: Iterable[Attempt]) -> int:

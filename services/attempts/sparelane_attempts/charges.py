@@ -7,6 +7,7 @@ from sparelane.attempts.v1.attempts_pb2 import Answer
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.messages import data_of
+from sparelane.provider import pauses
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.payment import LIVE, REFUSED, Move, without_account
 from sparelane.rows import replace
@@ -27,12 +28,17 @@ def _others(desk: Desk[Attempt], attempt: Attempt) -> list[Attempt]:
 async def _objections(desk: Desk[Attempt], attempts: Sequence[Attempt]) -> Mapping[str, str]:
     facts = await decisions.load_facts(desk.tx, (a.mandate_id for a in attempts), cards=False)
     async with budgets_of(desk.tx, (a.proposal_id for a in attempts)) as book:
-        return {
+        objections = {
             a.id: policy.object_to_send(a, facts[a.mandate_id], _others(desk, a), now=desk.tx.now)
             or policy.object_to_date(a, facts[a.mandate_id].mandate, desk.effective_at)
             or book.object_to_charge(a.proposal_id, at=desk.effective_at)
             for a in attempts
         }
+    # Time that a pause has used up does not count against the bill.
+    late = [a for a in attempts if objections[a.id] == "LEASE_EXPIRED"]
+    until = await pauses.last_paused(desk.tx, {a.merchant_id for a in late})
+    held = (a for a in late if a.merchant_id in until and until[a.merchant_id] >= a.created_at)
+    return objections | {a.id: pauses.PAUSED for a in held}
 
 
 async def _moved(desk: Desk[Attempt]) -> None:

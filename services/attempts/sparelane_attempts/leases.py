@@ -11,7 +11,6 @@ from sparelane.attempts.v1.attempts_pb2 import Answer
 from sparelane.bills.v1.bills_pb2 import Lease, Recall
 from sparelane.calendar import at_hour
 from sparelane.core.v1.core_pb2 import Event
-from sparelane.ids import related_id
 from sparelane.messages import data_of, instant
 from sparelane.provider.desk import Desk
 from sparelane.provider.payment import LIVE
@@ -20,7 +19,7 @@ from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane_attempts import decisions, policy, store
 from sparelane_attempts.agents.book import Book, budgets_of
-from sparelane_attempts.attempt import Attempt, Grant, backup_cents, collected_cents
+from sparelane_attempts.attempt import Attempt, Grant, attempt_id, backup_cents, collected_cents
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.policy import OBJECTIONS, Decision, Facts
 from sparelane_attempts.store import DECISIONS, DecisionRecord
@@ -122,8 +121,7 @@ class _Taker:
         self._spent_cents[lease.mandate_id] += lease.amount_cents
         capped = facts.mandate.max_monthly_cents
         attempt = Attempt(
-            # Derived, so that one lease can never make two keys.
-            id=f"{related_id('att', lease.bill_id)}_{lease.number:04}",
+            id=attempt_id(lease.bill_id, lease.number),
             merchant_id=event.merchant_id,
             subject_id=lease.bill_id,
             payer_id=facts.mandate.customer_id,

@@ -6,6 +6,7 @@ from sparelane.attempts.v1 import mandates_pb2 as pb
 from sparelane.payments.v1.payments_pb2 import ObserveMethodsRequest
 from sparelane.provider.aba.serve import serve_bank_files
 from sparelane.provider.bank_accounts import Vault
+from sparelane.provider.pauses import serve_pauses
 from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.resolve import serve_corrections
 from sparelane.provider.serve import serve_payments
@@ -24,6 +25,7 @@ from sparelane_attempts import (
     payers,
     policies,
     provider_views,
+    redo,
     setup_checks,
     setups,
     store,
@@ -95,6 +97,8 @@ def build(service: Service) -> None:
     _serve_disputes(service, providers)
     _serve_setups(service, providers, tokens)
     payers.serve_payers(service, providers)
+    serve_pauses(service)
+    service.redo = redo.plan(providers)
 
 
 def _serve_setups(service: Service, providers: Providers, tokens: Tokens) -> None:

@@ -6,7 +6,7 @@ from typing import Final, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from sparelane.calendar import DAY, at_hour
-from sparelane.provider.payment import method_digest, without_account
+from sparelane.provider.payment import LOST, method_digest, without_account
 from sparelane.rows import Row, replace
 
 State = Literal["PENDING", "ACTIVE", "SUSPENDED", "REVOKED", "EXPIRED"]
@@ -47,6 +47,8 @@ class Method(Row):
 
     @property
     def digest(self) -> str:
+        if self.token.startswith(LOST):
+            return self.token.removeprefix(LOST)
         return method_digest(rail=self.rail, token=self.token)
 
     def is_among(self, names: Collection[str]) -> bool:

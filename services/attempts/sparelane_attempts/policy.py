@@ -105,6 +105,7 @@ OBJECTIONS: Final[Mapping[str, Objection]] = {
     "METHOD_BLOCKED": Objection("WITHDRAWN", timedelta(0)),
     "METHOD_STOPPED": Objection("WITHDRAWN", timedelta(0)),
     "MONTH_ENDED": Objection("WITHDRAWN", timedelta(0)),
+    "PAUSED": Objection("WITHDRAWN", timedelta(0)),
     "FILE_CANCELLED": Objection("WITHDRAWN", timedelta(0)),
 }
 # A pay-now's lease is too short for the next bank file, which may follow a long weekend.

@@ -32,6 +32,7 @@ BECAUSE: Final[Mapping[str, str]] = {
     "OUTSIDE_MANDATE_WINDOW": "the mandate allows no charge so long after the due date",
     "MONTH_ENDED": "the month whose ceiling it counted against ended while it was queued",
     "FILE_CANCELLED": "the bank file that held it was cancelled",
+    "PAUSED": "the operator had paused charging",
     "LEASE_EXPIRED": "the time for collecting this bill ran out before it could be sent",
     "EARLIER_ATTEMPT_UNRESOLVED": "an earlier charge for this bill may still take money",
     "EARLIER_PAYMENT_REVERSED": "an earlier payment was taken back, so the merchant has to decide",

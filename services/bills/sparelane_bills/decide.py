@@ -125,6 +125,10 @@ def decide_answer(bill: Bill, answer: Answer, *, now: datetime) -> list[Change]:
         part = move(bill, "collect_part", CHECK_PENDING, now=now)
         return [part, *(come_to_rest(part.bill, now=now) if bill.held else ())]
 
+    if scheduled and answer.reason == "PAUSED":
+        # Its window ran out in an operator's pause. It gets another, if the mandate allows.
+        again = replace(bill, may_be_overdue=True, noticed_at=None, window_ends_at=None)
+        return come_to_rest(again, now=now)
     retry_at = optional_instant(answer, "retry_at")
     if scheduled:
         refused = answer.kind == Answer.REFUSED

@@ -7,10 +7,21 @@ from sparelane.runtime.gauges import show_gauges
 from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Environment
-from sparelane_bills import commands, cover, customers, erasures, external, intake, leases, outlook, proposals
+from sparelane_bills import (
+    commands,
+    cover,
+    customers,
+    erasures,
+    external,
+    intake,
+    leases,
+    outlook,
+    proposals,
+    totals,
+)
 from sparelane_bills.payer_access import serve_payers
 from sparelane_bills.payer_rules import Signer
-from sparelane_bills import totals
+from sparelane_bills.redo import REDO
 from sparelane_bills.store import BILLS, HISTORY
 from sparelane_bills.views import Views, find_changes, list_changes
 
@@ -23,6 +34,7 @@ def build(service: Service) -> None:
     signer = Signer(service.secret("payer links"))
     views = Views(BillsSettings().public_url, signer)
     service.history.append(HISTORY)
+    service.redo = REDO
     _serve_customers(service)
     erasures.serve_erasures(service)
     _serve_changes(service, views)

@@ -57,6 +57,12 @@ def resubmit(
 ) -> Decided:
     """With `amend`, `absent` terms stay as they are, and other content makes the next version."""
     amended = replace(bill, **fields_of(terms))
+    if (
+        not bill.customer_reference
+        and replace(amended, customer_reference="", description="") == bill
+    ):
+        # A restore has brought it back without its text.
+        return [move(amended, "describe", bill.reason, now=now)]
     if amend:
         amended = replace(amended, **{name: getattr(bill, name) for name in absent})
         same = replace(amended, version=bill.version) == bill

@@ -34,6 +34,7 @@ from sparelane_gateway import (
 from sparelane_gateway.bodies import Admission
 from sparelane_gateway.clock import ClockKeeper
 from sparelane_gateway.csv_route import with_csv
+from sparelane_gateway.redo import REDO
 from sparelane_gateway.sandbox_desk import serve_sandbox_desk
 from sparelane_gateway.status import serve_status
 from sparelane_gateway.upload_route import UploadRoute
@@ -43,6 +44,7 @@ from sparelane_gateway.webhooks import Webhooks
 
 
 def build(service: Service) -> None:
+    service.redo = REDO
     service.write(pb.CreateMerchantRequest, merchants.create_merchants)
     service.read(pb.GetMerchantRequest, merchants.get_merchant)
     service.read(pb.ListMerchantsRequest, merchants.list_merchants)

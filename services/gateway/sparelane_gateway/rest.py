@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import msgspec
 from google.api import annotations_pb2
@@ -12,10 +12,10 @@ from pydantic_core import from_json, to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from sparelane.refusal import Refusal
+from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.auth import bearer_key
 from sparelane.runtime.client import TIMEOUT_SECONDS
-from sparelane.runtime.contracts import RPCS, Rpc, batch_field
+from sparelane.runtime.contracts import EVERYONE, RPCS, Rpc, batch_field
 from sparelane.runtime.service import Service
 from sparelane.runtime.validation import invalid
 from sparelane_gateway import shapes
@@ -63,10 +63,13 @@ class Route:
         return await self.respond(request, key)
 
     async def _call(self, request: Message, key: str) -> Message:
+        to = cast(Any, request).service if self.rpc.owner == EVERYONE else self.rpc.owner
+        if to not in self._service.client.targets:
+            raise not_found("service", to[:200])
         return await self._service.client.call(
             request,
             self.rpc.response,
-            to=self.rpc.owner,
+            to=to,
             key=key,
             timeout_seconds=self._timeout,
             wait_for_ready=True,

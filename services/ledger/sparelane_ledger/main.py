@@ -19,6 +19,7 @@ from sparelane_ledger import (
     views,
 )
 from sparelane_ledger.entries import ENTRIES, POSTINGS
+from sparelane_ledger.redo import REDO
 from sparelane_ledger.roster import Roster
 from sparelane_ledger.store import COLLECTIONS
 
@@ -26,6 +27,7 @@ from sparelane_ledger.store import COLLECTIONS
 def build(service: Service) -> None:
     service.history += [POSTINGS, ENTRIES, terms.TERMS]
     service.audits.append(audit.check_books)
+    service.redo = REDO
 
     items: Handlers = {("remittance.itemised",): remittances.keep_items}
     fees: Handlers = {("fee.charged",): report_lines.book_fees, **items}
@@ -44,7 +46,8 @@ def build(service: Service) -> None:
     service.erasers.append(money_in.hold_erasures)
 
     endings = ("payment.arrived", "payment.failed", "payment.returned")
-    payouts = service.consume("payouts", {endings: money_out.book_endings, **fees})
+    reserved: Handlers = {("payout.reserved",): money_out.note_reserved}
+    payouts = service.consume("payouts", {**reserved, endings: money_out.book_endings, **fees})
     reserve = partial(money_out.serve_reserve, service.database, [attempts, payouts])
     service.answer(pb.ReserveRequest, reserve)
 

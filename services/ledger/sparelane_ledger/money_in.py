@@ -72,21 +72,22 @@ def _news(
     twice = min(max(attempt.duplicate_cents, before.duplicate_cents), attempt.excess_cents)
     told = replace(before, excess_cents=attempt.excess_cents, duplicate_cents=twice)
     returned_cents = before.amount_cents if before.state == "REVERSED" else 0
+    # A restored `attempts` tells again what the reconciler did not hear, though the ledger did.
     match event.type.removeprefix("attempt."):
-        case "pending":
+        case "pending" if not before.revision:
             return "accept", before
         case "declined" | "failed" if before.state == "PENDING" and before.revision:
             return "fail", before
-        case "succeeded":
+        case "succeeded" if not before.confirmed_at:
             at = instant(event.occurred_at)
             return "confirm", replace(told, confirmed_at=at, due_at=pricing.overdue_at(at))
-        case "settled":
+        case "settled" if not before.settled:
             agreed = terms.at(before.merchant_id, before.confirmed_at or instant(event.occurred_at))
             available_at = instant(attempt.eligible_at)
             return "settle", pricing.settle(
                 before, agreed, fee_cents=attempt.fee_cents, available_at=available_at
             )
-        case "returned":
+        case "returned" if not returned_cents:
             return "return", replace(
                 told, taken_back_cents=before.taken_back_cents + before.amount_cents
             )

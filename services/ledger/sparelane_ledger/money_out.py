@@ -11,10 +11,11 @@ from sparelane.ids import related_id
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.messages import data_of, to_message
 from sparelane.money import CURRENCY
-from sparelane.payouts.v1.payouts_pb2 import Ending
+from sparelane.payouts.v1.payouts_pb2 import Ending, Payout
 from sparelane.rows import replace
-from sparelane.runtime.consumer import Consumer, frozen
+from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.parking import frozen
 from sparelane_ledger import store
 from sparelane_ledger.accounts import Posting, legs_between
 from sparelane_ledger.collection import needs_funds
@@ -69,6 +70,12 @@ async def _till(
     async with journal_of(tx, locked) as journal:
         yield (till := _Till(journal, dict(loaded)))
         await RESERVATIONS.save(tx, till.reservations, loaded=loaded)
+    # So that a restored ledger promises the same money to the same payment.
+    for each in till.reservations.values():
+        if each.state == "HELD" and each.id not in loaded:
+            attempt_id = each.collection_id and related_id("att", each.collection_id)
+            about = Event(merchant_id=each.merchant_id, subject_id=each.id)
+            tx.emit("reservation.made", to_message(Claim, each, attempt_id=attempt_id), about)
 
 
 async def serve_reserve(
@@ -176,6 +183,43 @@ def _link(tx: Tx, payout: Reservation, traceparent: str, bills: dict[str, str]) 
     for bill_id, its_trace in bills.items():
         bill = about(subject_id=bill_id, traceparent=its_trace)
         tx.trace.record("allocated to payout", bill, [allocated], payout_id=payout.id)
+
+
+async def note_reserved(tx: Tx, events: list[Event]) -> None:
+    """Only a restore makes `payouts` know of a reservation that the ledger does not."""
+    told = [data_of(event, Payout) for event in events]
+    known = await RESERVATIONS.by_id(tx, (each.id for each in told))
+    claims = [
+        Claim(
+            id=p.id, merchant_id=p.merchant_id, amount_cents=p.amount_cents, settles_to=p.settles_to
+        )
+        for p in told
+        if p.id not in known
+    ]
+    await reserve_again(tx, claims)
+
+
+async def reserve_again(tx: Tx, claims: list[Claim]) -> None:
+    """Reserves what was once promised, whatever is available now.
+
+    The two differ if a posting has been lost. The difference is carried to the next payout.
+    """
+    for claim in claims:
+        async with _till(tx, [claim], {claim.merchant_id}) as till:
+            if claim.id in till.reservations:
+                continue
+            wanted = replace(_blank(claim), amount_cents=claim.amount_cents)
+            till.move(wanted, "payment.reserved")
+            if not claim.attempt_id:
+                net_cents, *_ = (await store.allocate(tx, [wanted])).get(claim.id, (0,))
+                if cents := claim.amount_cents - net_cents:
+                    carried = partial(
+                        Allocation, kind="carried", merchant_id=claim.merchant_id, currency=CURRENCY
+                    )
+                    till.journal.allocations += (
+                        carried(payout_id=claim.id, gross_cents=cents),
+                        carried(gross_cents=-cents),
+                    )
 
 
 def _answers(till: _Till) -> dict[str, pb.Reservation]:

@@ -11,6 +11,7 @@ from sparelane.reconciler.v1.statements_pb2 import Rebooking
 from sparelane.runtime.database import Tx
 from sparelane_ledger import books
 from sparelane_ledger.accounts import ACCOUNTS, CASH, Account, Posting
+from sparelane_ledger.entries import POSTINGS
 from sparelane_ledger.store import Allocation
 from sparelane_ledger.terms import read_terms
 
@@ -45,7 +46,9 @@ async def book_fees(tx: Tx, events: list[Event]) -> None:
 
 async def book_lines(tx: Tx, events: list[Event]) -> None:
     postings = [_rebooked(e) if e.type == "line.rebooked" else _reported(e) for e in events]
-    await books.post(tx, postings)
+    # A restored reconciler reads the same lines again.
+    booked = await POSTINGS.by_id(tx, (posting.id for posting in postings))
+    await books.post(tx, [posting for posting in postings if posting.id not in booked])
 
 
 def _reported(event: Event) -> Posting:

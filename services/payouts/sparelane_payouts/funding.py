@@ -1,6 +1,6 @@
 """Asks the ledger for each payment's money, and stops those whose money has gone since."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, Final
 
@@ -27,6 +27,7 @@ from sparelane_payouts.store import DISBURSEMENTS, IS_STOPPABLE, IS_UNFUNDED
 from sparelane_payouts.views import payout_message
 
 Answers = list[tuple[Disbursement, ledger.Reservation]]
+StoreAnswers = Callable[[Tx, Answers], Awaitable[None]]
 
 # In place of the ledger's answer, for a draft that was not asked for.
 _QUEUED: Final = "QUEUED"
@@ -34,7 +35,10 @@ _QUEUED: Final = "QUEUED"
 
 async def reserve(database: Database, client: Client, due: list[Disbursement]) -> Answers:
     """Refunds go in the order in which they were asked for, and ahead of any later payout."""
-    behind = await database.transact(partial(_refunds_ahead, due))
+    return await ask_ledger(client, due, await database.transact(partial(refunds_ahead, due)))
+
+
+async def ask_ledger(client: Client, due: list[Disbursement], behind: dict[str, bool]) -> Answers:
     answers = {key: ledger.Reservation(reason=_QUEUED) for key in behind if behind[key]}
     claims = [
         to_message(ledger.ReserveRequest.Claim, each, refund_waits=each.id in behind)
@@ -46,7 +50,7 @@ async def reserve(database: Database, client: Client, due: list[Disbursement]) -
     return [(each, answers[each.id]) for each in due]
 
 
-async def _refunds_ahead(due: list[Disbursement], tx: Tx) -> dict[str, bool]:
+async def refunds_ahead(due: list[Disbursement], tx: Tx) -> dict[str, bool]:
     """The drafts that refunds outside this batch come before, and whether those are still due."""
     draft, refund = DISBURSEMENTS.sql.alias(), DISBURSEMENTS.c
     ahead = sa.select(draft.c.id, sa.func.bool_or(refund.reserve_at <= tx.now)).where(

@@ -6,6 +6,7 @@ from sparelane.payouts.v1 import payouts_pb2 as pb
 from sparelane.provider.aba.serve import serve_bank_files
 from sparelane.provider.authority import hear_objections
 from sparelane.provider.bank_accounts import Vault
+from sparelane.provider.pauses import serve_pauses
 from sparelane.provider.profiles import Providers, connect_providers
 from sparelane.provider.resolve import serve_corrections
 from sparelane.provider.serve import serve_payments
@@ -19,6 +20,7 @@ from sparelane_payouts import (
     funding,
     observed,
     payouts,
+    redo,
     refunds,
     schedule,
     sending,
@@ -64,6 +66,8 @@ def build(service: Service) -> None:
     _serve_payouts(service, providers, [gateway, ledger])
     _serve_accounts(service, providers, gateway)
     _serve_refunds(service)
+    serve_pauses(service)
+    service.redo = redo.plan(service, providers, store_answers)
 
 
 def _serve_payouts(service: Service, providers: Providers, sources: list[Consumer]) -> None:

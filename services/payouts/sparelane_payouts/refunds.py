@@ -31,7 +31,7 @@ from sparelane_payouts.store import DUPLICATES, REFUNDS, Duplicate
 Asked = tuple[Command[pb.CreateRefundRequest], list[Charge] | Refusal]
 
 
-async def _charges_by_bill(
+async def charges_by_bill(
     client: Client, vault: Vault, bill_ids: Iterable[str]
 ) -> defaultdict[str, list[Charge]]:
     request = FindChargesRequest(bill_ids=set(bill_ids))
@@ -46,7 +46,7 @@ async def _charges_by_bill(
 async def find_charges(
     client: Client, vault: Vault, commands: list[Command[pb.CreateRefundRequest]]
 ) -> list[Asked]:
-    by_bill = await _charges_by_bill(
+    by_bill = await charges_by_bill(
         client, vault, (command.request.bill_id for command in commands)
     )
 
@@ -91,7 +91,7 @@ class _Counter:
             traceparent=first.traceparent,
             created_at=tx.now,
         )
-        parts = [_part(refund, number, *draw) for number, draw in enumerate(draws, 1)]
+        parts = [part_of(refund, number, *draw) for number, draw in enumerate(draws, 1)]
         for part in parts:
             self.desk.put(part)
         self.made.append(refund)
@@ -101,7 +101,7 @@ class _Counter:
         return refund.id
 
 
-def _part(refund: Refund, number: int, charge: Charge, cents: int) -> Disbursement:
+def part_of(refund: Refund, number: int, charge: Charge, cents: int) -> Disbursement:
     settles_to: Any = charge.settles_to
     return Disbursement(
         id=refund.id if number == 1 else f"{refund.id}_{number}",
@@ -183,7 +183,7 @@ async def note_duplicates(tx: Tx, events: list[Event]) -> None:
 async def find_duplicates(
     client: Client, vault: Vault, due: list[Duplicate]
 ) -> tuple[list[Duplicate], list[Charge]]:
-    by_bill = await _charges_by_bill(client, vault, (each.bill_id for each in due))
+    by_bill = await charges_by_bill(client, vault, (each.bill_id for each in due))
     wanted = {each.attempt_id for each in due}
     return due, [c for charges in by_bill.values() for c in charges if c.attempt_id in wanted]
 

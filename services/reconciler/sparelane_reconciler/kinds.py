@@ -128,7 +128,18 @@ KINDS: Final[Mapping[str, Kind]] = {
         "operator", 2 * DAY, "The provider would not take a payout.", "A later one arrives.",
         by_hand=True),
     "PARKED_EVENT": Kind(
-        "operator", 4 * HOUR, "A service cannot apply an event.", "A later start applies it."),
+        "operator", 4 * HOUR, "A service cannot apply an event.",
+        "It is [replayed or discarded](recovery.md#parked-events), or a later start applies it."),
+    "DISCARDED_EVENT": Kind(
+        "operator", 3 * DAY, "A service has gone on without a parked event.", by_hand=True),
+    "SENDING_PAUSED": Kind(
+        "operator", DAY, "Charging or payouts are [paused](recovery.md#pausing).",
+        "They are resumed."),
+    "DATABASE_RESTORED": Kind(
+        "operator", DAY, "A service has gone on from a [backup](recovery.md#restoring).",
+        by_hand=True),
+    "LOST_REQUEST": Kind(
+        "operator", DAY, "A restore has lost a request that was acknowledged.", by_hand=True),
     "TIMER_FAILING": Kind(
         "operator", 4 * HOUR, "A service cannot act on a row that is due, and tries it hourly.",
         "It has not failed for two hours.", lapses_after=2 * HOUR),

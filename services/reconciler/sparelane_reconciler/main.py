@@ -3,6 +3,7 @@ from functools import partial
 from sparelane.provider.adapter import Reporting
 from sparelane.provider.profiles import Providers, Rate, connect_providers
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
+from sparelane.runtime import contracts
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.service import Service
 from sparelane_reconciler import (
@@ -49,6 +50,8 @@ def build(service: Service) -> None:
                 ("correction.",): cases.note_corrections,
             },
         )
+    kept = partial(timelines.read_kept, service.database)
+    service.handlers[contracts.find(pb.ReadKeptEventsRequest)] = kept
     service.timer(WATCHES, "check_at", watches.ask_for_look_ups)
     service.timer(CASES, "due_at", cases.act_on_due)
     casework.serve_casework(service)

@@ -46,6 +46,8 @@ class Chapter(Row):
     id: int = 0
     subject_id: str
     service: str
+    # Of the last of them.
+    sequence: int
     events: bytes
 
 

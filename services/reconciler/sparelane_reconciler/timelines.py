@@ -1,15 +1,18 @@
 """Keeps every service's events by subject, and tells each subject's story from them."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from typing import Any, Final
 
+import sqlalchemy as sa
 from google.protobuf import descriptor_pool, message_factory
 
 from sparelane.core.v1.core_pb2 import Event, Events
-from sparelane.reconciler.v1.reconciler_pb2 import Timeline
+from sparelane.reconciler.v1.reconciler_pb2 import ReadKeptEventsRequest, Timeline
+from sparelane.refusal import Refusal
 from sparelane.runtime import telemetry
-from sparelane.runtime.database import Tx
+from sparelane.runtime.auth import Caller
+from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.tables import any_of
 from sparelane_reconciler.store import CHAPTERS, Chapter
 
@@ -20,7 +23,10 @@ _UNTOLD: Final = (
     "payment.",
     "collection.set_aside",
     "collection.taken_twice",
+    "reservation.",
 )
+# One of requests can hold thousands of ids, and a message is limited to 32 MB.
+_CHAPTERS_MAX: Final = 50
 
 
 async def keep_events(service: str, tx: Tx, events: list[Event]) -> None:
@@ -29,11 +35,29 @@ async def keep_events(service: str, tx: Tx, events: list[Event]) -> None:
         by_subject[event.subject_id].append(event)
     chapters = [
         Chapter(
-            subject_id=subject_id, service=service, events=Events(events=own).SerializeToString()
+            subject_id=subject_id,
+            service=service,
+            sequence=own[-1].sequence,
+            events=Events(events=own).SerializeToString(),
         )
         for subject_id, own in by_subject.items()
     ]
     await CHAPTERS.insert(tx, chapters)
+
+
+async def read_kept(
+    database: Database, caller: Caller, request: ReadKeptEventsRequest
+) -> AsyncIterator[Events]:
+    """One scan of the table. It is too rare to pay for an index on every event."""
+    if caller.key_id != request.producer:
+        raise Refusal("PERMISSION_DENIED", "PERMISSION_DENIED", "A service may read only its own.")
+    c = CHAPTERS.c
+    later = (c.service == request.producer, c.sequence > request.after_sequence)
+    async with database.engine.connect() as db:
+        chapters = await db.stream_scalars(sa.select(c.events).where(*later))
+        async for some in chapters.partitions(_CHAPTERS_MAX):
+            # Joined, serialised messages read as one.
+            yield Events.FromString(b"".join(some))
 
 
 async def read_story(tx: Tx, subject_ids: Collection[str]) -> list[Timeline.Entry]:

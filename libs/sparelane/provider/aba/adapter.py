@@ -1,12 +1,13 @@
 """A bank-file profile. Its calls go to the queue in the service's own database."""
 
 from collections.abc import Sequence
-from datetime import datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import partial
-from typing import Annotated, Final
+from typing import Annotated, Any, Final
 
 from pydantic import AfterValidator, Field, StringConstraints
 
+from sparelane.calendar import SYDNEY
 from sparelane.money import CURRENCY
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider.aba import writing
@@ -108,14 +109,21 @@ class BankFiles(Charging, PayingOut, ByFile):
     async def close(self) -> None:
         """The connections are the service's."""
 
-    async def _answer(self, calls: Sequence[tuple[Action, Payment]], tx: Tx) -> list[Observation]:
-        """A cancellation that comes before its send leaves a line too, and so fences the send."""
+    def terms_of_file(self, day: date) -> dict[str, Any]:
+        cut_off_at = datetime.combine(day, self.options.cut_off, SYDNEY)
+        return {"cut_off_at": cut_off_at, "return_days": self.options.return_days}
+
+    async def queue(self, tx: Tx, payments: Sequence[Payment]) -> None:
+        """A payment that has a line keeps it."""
         calendar = await read_calendar(tx)
         first_chance = processing_date(calendar, self.options.cut_off, now=tx.now)
         overdue_at = morning_after(calendar, first_chance, 1)
-        new = [self._line(p, overdue_at, now=tx.now) for action, p in calls if action != "look_up"]
+        new = [self._line(payment, overdue_at, now=tx.now) for payment in payments]
         await LINES.insert(tx, new, on_conflict="(payment_id) DO NOTHING")
 
+    async def _answer(self, calls: Sequence[tuple[Action, Payment]], tx: Tx) -> list[Observation]:
+        """A cancellation that comes before its send leaves a line too, and so fences the send."""
+        await self.queue(tx, [payment for action, payment in calls if action != "look_up"])
         theirs = any_of(LINES.c.payment_id, (payment.id for _, payment in calls))
         lines = {line.payment_id: line for line in await LINES.lock(tx, theirs)}
         withdrawn = {

@@ -9,6 +9,7 @@ from sparelane.calendar import SYDNEY, at_hour
 from sparelane.ids import new_id
 from sparelane.payments.v1 import bank_files_pb2 as pb
 from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider import pauses
 from sparelane.provider.aba import moves, writing
 from sparelane.provider.aba.adapter import BankFiles
 from sparelane.provider.aba.file import (
@@ -29,9 +30,9 @@ from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import LIVE, P
 from sparelane.refusal import Refusal
 from sparelane.rows import replace
-from sparelane.runtime.consumer import frozen
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import read_calendar
+from sparelane.runtime.parking import frozen
 from sparelane.runtime.service import Service
 from sparelane.runtime.timers import BATCH_SIZE_MAX
 from sparelane.runtime.validation import invalid
@@ -68,6 +69,8 @@ class Issuer(Generic[P]):
             listed = ", ".join(self._banks) or "there is none"
             return invalid([f"provider: name a profile for {self._direction} files ({listed})"])
         (name,) = names
+        if await pauses.paused(tx, [pauses.ALL]):
+            return pauses.refusal()
         # Locked, so that a file which is being revived sees this one, or is seen here.
         once_cancelled = await FILES.lock(tx, FILES.c.cancelled_at.is_not(None))
         if revived := [file.id for file in once_cancelled if file.is_revived]:
@@ -147,7 +150,7 @@ class Issuer(Generic[P]):
         self, tx: Tx, file: BankFile, lines: list[Line]
     ) -> tuple[dict[str, P], dict[str, str]]:
         """The payments that can be decided now, which stay locked, and why some must not go."""
-        held = await frozen(tx)
+        held = await frozen(tx) | await pauses.paused(tx, {line.merchant_id for line in lines})
         lines = [line for line in lines if held.isdisjoint((line.subject_id, line.merchant_id))]
         async with self._owner.desk(tx, (line.subject_id for line in lines)) as desk:
             desk.effective_at = max(tx.now, at_hour(file.processing_date, 0, SYDNEY))

@@ -2,9 +2,12 @@
 
 from functools import partial
 
+import sqlalchemy as sa
+
 from sparelane.messages import to_message
 from sparelane.payments.v1 import bank_files_pb2 as pb
-from sparelane.provider.aba import moves, queue, repeats, sightings
+from sparelane.provider import pauses
+from sparelane.provider.aba import moves, queue, repeats, sightings, writing
 from sparelane.provider.aba.adapter import BankFiles
 from sparelane.provider.aba.erasure import erase_accounts
 from sparelane.provider.aba.file import Direction
@@ -16,6 +19,7 @@ from sparelane.provider.desk import Owner
 from sparelane.provider.payment import P
 from sparelane.provider.profiles import Providers
 from sparelane.provider.settings import ProviderCallSettings
+from sparelane.refusal import Refusal
 from sparelane.runtime import audit_log, contracts, validation
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.auth import Caller
@@ -64,10 +68,17 @@ def _serve_downloads(service: Service) -> None:
                 raise moves.wrong_state(file)
             if file.repeats:
                 raise repeats.refusal(file)
+            # The last moment before the bank has it.
+            theirs = sa.select(LINES.c.merchant_id).where(LINES.c.file_id == file.id).distinct()
+            if file.state == "ISSUED" and await pauses.paused(tx, set(await tx.db.scalars(theirs))):
+                raise pauses.refusal()
+            if not writing.is_whole(content := await contents.read(tx, file.id)):
+                detail = "A restore has lost its content. If the bank does not have it, cancel it."
+                raise Refusal("FAILED_PRECONDITION", "BANK_FILE_LOST", detail)
             shown = moves.file_message(file)
             entries = audit_log.entries(caller, rpc.descriptor.name, [(asked, shown)], now=tx.now)
             await audit_log.AUDIT_LOG.insert(tx, list(entries))
-            return pb.BankFileContent(file=shown, content=await contents.read(tx, file.id))
+            return pb.BankFileContent(file=shown, content=content)
 
         return await service.database.transact(read)
 

@@ -88,3 +88,8 @@ def _record(text: str) -> str:
     if len(text) != direct_entry.WIDTH or not text.isascii():
         raise ValueError("a field does not fit its columns")
     return text + "\r\n"
+
+
+def is_whole(content: str) -> bool:
+    """Whether it ends with a trailer."""
+    return content.rstrip("\r\n").rpartition("\n")[2].startswith("7")

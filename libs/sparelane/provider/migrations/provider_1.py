@@ -61,8 +61,9 @@ def upgrade() -> None:
         lane text NOT NULL,
         due_at timestamptz,
         claimed_by bigint,
-        CHECK (num_nonnulls(due_at, claimed_by) = 1)
+        CHECK (due_at IS NULL OR claimed_by IS NULL)
     );
+    CREATE INDEX held_by_a_pause ON calls (payment_id) WHERE due_at IS NULL AND claimed_by IS NULL;
     CREATE INDEX ON calls (lane, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON calls (lane, merchant_id, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON calls (claimed_by) WHERE claimed_by IS NOT NULL;
@@ -128,6 +129,15 @@ def upgrade() -> None:
         is_live boolean NOT NULL,
         settles_to text NOT NULL,
         is_missing boolean NOT NULL
+    );
+
+    CREATE TABLE pauses (
+        merchant_id text PRIMARY KEY,
+        reason text NOT NULL,
+        paused_by text NOT NULL,
+        paused_at timestamptz NOT NULL,
+        resumed_by text NOT NULL,
+        resumed_at timestamptz
     );
 
     CREATE TABLE breakers (

@@ -26,9 +26,44 @@ def upgrade() -> None:
         epoch text PRIMARY KEY,
         sequence bigint NOT NULL,
         previous_digest bytea NOT NULL,
-        digest bytea NOT NULL
+        digest bytea NOT NULL,
+        -- Where, and in which run of the server, the database was last known to be whole.
+        place text NOT NULL,
+        run text NOT NULL,
+        moved_at timestamptz
     );
-    INSERT INTO log_head VALUES (gen_random_uuid(), 0, '', '');
+    -- A dump or a template gives other object ids, and a physical backup a new timeline or run.
+    CREATE FUNCTION copy_id() RETURNS text LANGUAGE plpgsql STABLE AS $$
+    BEGIN
+        RETURN oid || '/' || 'log_head'::regclass::oid
+        FROM pg_database WHERE datname = current_database();
+    END $$;
+    CREATE FUNCTION place() RETURNS text LANGUAGE sql AS $$
+        SELECT concat_ws(
+            '/', system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8), copy_id())
+        FROM pg_control_system()
+    $$;
+    CREATE FUNCTION run() RETURNS text LANGUAGE sql STABLE AS $$
+        SELECT extract(epoch FROM pg_postmaster_start_time())::text || '/' || copy_id()
+    $$;
+    CREATE PROCEDURE vouch() LANGUAGE sql AS $$
+        UPDATE log_head SET place = place(), run = run(),
+            moved_at = CASE WHEN place = place() THEN moved_at ELSE now() END
+    $$;
+    INSERT INTO log_head VALUES (gen_random_uuid(), 0, '', '', place(), run());
+
+    CREATE TABLE restores (
+        id text PRIMARY KEY,
+        service text NOT NULL,
+        found_at timestamptz NOT NULL,
+        restored_sequence bigint NOT NULL,
+        heard_sequence bigint NOT NULL,
+        restored_to_at timestamptz,
+        accepted_at timestamptz,
+        accepted_by text NOT NULL,
+        missing_events bigint NOT NULL,
+        lost_requests bigint NOT NULL
+    );
 
     CREATE TABLE log (
         epoch text NOT NULL,
@@ -55,6 +90,7 @@ def upgrade() -> None:
         merchant_id text NOT NULL,
         subject_id text NOT NULL,
         event bytea NOT NULL,
+        error text NOT NULL,
         PRIMARY KEY (producer, sequence)
     );
 

@@ -100,6 +100,7 @@ def upgrade() -> None:
         id bigint GENERATED ALWAYS AS IDENTITY,
         subject_id text NOT NULL,
         service text NOT NULL,
+        sequence bigint NOT NULL,
         events bytea NOT NULL,
         PRIMARY KEY (subject_id, id)
     );

@@ -1,0 +1,1 @@
+"""`bench faults`: real faults on real processes, under load."""

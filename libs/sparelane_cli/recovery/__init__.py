@@ -1,0 +1,1 @@
+"""The operator's tools for what faults leave behind."""
