@@ -199,6 +199,20 @@ async def test_a_lost_answer_never_moves_money_twice_even_once_the_key_has_expir
     assert await stripe.transferred_cents(sent) == (1_000 if kind == "payout" else 0)
 
 
+@pytest.mark.parametrize("kind", ["refund", "payout"])
+async def test_a_first_send_that_wakes_after_its_key_has_expired_makes_no_second_one(
+    stripe, sandbox, kind
+):
+    asleep = await stripe.outgoing(kind, amount_cents=1_000)
+    await stripe.call("send", unknown(asleep))
+
+    await sandbox.advance(days=5)
+    assert (await stripe.call("send", asleep)).state == "succeeded"
+
+    assert await stripe.booked(kind) == ["succeeded"]
+    assert await stripe.transferred_cents(asleep) == (1_000 if kind == "payout" else 0)
+
+
 @pytest.mark.parametrize(
     ("kind", "step"), [("refund", "refunds"), ("payout", "transfers"), ("payout", "payouts")]
 )

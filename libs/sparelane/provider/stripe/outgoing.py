@@ -28,12 +28,14 @@ class _Outgoing(ABC):
         self._now = now
 
     async def call(self, action: Action, payment: Payment) -> Observation:
-        if action == "send" and payment.status == "SUBMITTED":
+        # A dispatcher may wake from a long pause with a first send that another has since made.
+        is_first = action == "send" and payment.status == "SUBMITTED"
+        if is_first and await self._age(payment) < KEY_LIFETIME:
             return await self._make(payment)
         with under_way():
             seen = await self._find(payment)
             if seen.state == "not_found" and action != "look_up":
-                age = await self._now() - (payment.submitted_at or payment.created_at)
+                age = await self._age(payment)
                 if age >= _KEY_EXPIRY:
                     return await self._give_up(payment)
                 if action == "send" and age < KEY_LIFETIME:
@@ -42,6 +44,9 @@ class _Outgoing(ABC):
         if seen.state in UNDONE and payment.status in ("SUCCEEDED", "RETURNED"):
             seen.state = "returned"
         return seen
+
+    async def _age(self, payment: Payment) -> timedelta:
+        return await self._now() - (payment.submitted_at or payment.created_at)
 
     @abstractmethod
     async def _make(self, payment: Payment) -> Observation: ...
