@@ -36,7 +36,7 @@ _TOKENS: Final = (
     "late_fee",
 )
 # With how often each is drawn, and its bills. Stripe's wire takes several requests for each charge.
-_PROVIDERS: Final = {"sandbox": (8, 60, 180), "stripe": (1, 8, 20), "gocardless": (1, 15, 40)}
+_PROVIDERS: Final = {"sandbox": (8, 70, 180), "stripe": (1, 8, 20), "gocardless": (1, 15, 40)}
 _ZONES: Final = ("Australia/Sydney", "Australia/Sydney", "Australia/Perth")
 
 
