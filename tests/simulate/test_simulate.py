@@ -18,16 +18,18 @@ FAILED_ONCE = {
     158: "the audit missed the fee for a payout that Stripe returned",
     170: "as 158",
 }
+# The guards' seeds come first: with nothing removed, they must find nothing.
+SEEDS = (1, 2, 4, 5, *FAILED_ONCE)
 # Each guard, a seed that catches its removal, and the promises that may then be broken.
 GUARDS = {
-    "not_found_is_failure": (1, {2}),
+    "not_found_is_failure": (4, {2}),
     "timeout_is_failure": (1, {2}),
     "new_key_on_a_resend": (1, {1, 2}),
-    "no_recheck_at_dispatch": (1, {1}),
+    "no_recheck_at_dispatch": (5, {1}),
     "no_matching_of_evidence": (1, {1}),
-    "no_monthly_ceiling": (1, {1}),
-    "no_deduplication_of_requests": (1, {6}),
-    "no_check_for_lost_events": (1, {2, 3, 5}),
+    "no_monthly_ceiling": (2, {1}),
+    "no_deduplication_of_requests": (5, {6}),
+    "no_check_for_lost_events": (2, {2, 3, 5}),
     "payout_before_settlement": (1, {5}),
     "lease_expires_by_itself": (1, {2}),
 }
@@ -46,10 +48,10 @@ async def run_seeds(dsn, *seeds):
 
 @pytest.fixture(scope="module")
 async def outcomes(dsn):
-    return {each.seed: each for each in await run_seeds(dsn, 1, 2, *FAILED_ONCE)}
+    return {each.seed: each for each in await run_seeds(dsn, *SEEDS)}
 
 
-@pytest.mark.parametrize("seed", [1, 2, *FAILED_ONCE])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold(outcomes, seed):
     assert outcomes[seed].violations == [], "\n".join(outcomes[seed].story)
     assert outcomes[seed].bills

@@ -80,12 +80,12 @@ def no_deduplication_of_requests(simulator):
 def no_check_for_lost_events(simulator):
     commit = consumer.Consumer._commit
 
-    async def over_any_gap(self, batch, tx, **options):
-        cursor, (first, _, entry) = await self._lock_cursor(tx), batch[0]
-        if first > cursor.sequence + 1:
-            skipped = replace(cursor, sequence=first - 1, digest=entry.previous_digest)
+    async def over_any_gap(self, batch, error, tx):
+        cursor, (event, entry) = await self.lock_cursor(tx), batch[0]
+        if event.sequence > cursor.sequence + 1:
+            skipped = replace(cursor, sequence=event.sequence - 1, digest=entry.previous_digest)
             await consumer.CURSORS.update(tx, [skipped])
-        await commit(self, batch, tx, **options)
+        await commit(self, batch, error, tx)
 
     yield patch.object(consumer.Consumer, "_commit", over_any_gap)
 

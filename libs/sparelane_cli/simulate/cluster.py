@@ -1,12 +1,12 @@
 """The services' processes: started, crashed, frozen, and started again."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from sparelane.core.v1.core_pb2 import LogEntry
 from sparelane.runtime.consumer import Consumer
+from sparelane.runtime.faults import is_transient, log
 from sparelane.runtime.service import Service
 from sparelane.runtime.settings import Settings
 from sparelane_cli.simulate.broker import Broker
@@ -60,10 +60,11 @@ class Cluster:
     async def _boot(self, process: Process) -> None:
         try:
             await process.boot()
-        except ConnectionError:
+        except Exception as error:
+            log.exception("%s cannot start", process.name)
             # A process that loses its database as it starts exits, and is started again.
-            self.crash(process)
-            raise asyncio.CancelledError from None
+            if is_transient(error):
+                self.crash(process)
 
     def stop(self, process: Process) -> None:
         process.cut_off()

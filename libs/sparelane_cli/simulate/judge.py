@@ -38,6 +38,11 @@ class Violated(Exception):
         self.violations = violations
 
 
+def error_found(what: str, error: BaseException) -> Violation:
+    detail = "".join(traceback.format_exception(error, limit=-4, chain=False))
+    return violation(0, "ERROR_LOGGED", what, detail)
+
+
 def _uphold(violations: Iterable[Violation]) -> None:
     if found := list(violations):
         raise Violated(found)
@@ -52,16 +57,15 @@ class Judge(logging.Handler):
         self._client = client
         self._people = people
         self._wire = wire
-        self._errors: list[Violation] = []
+        self.errors: list[Violation] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info and record.exc_info[1]
         if error and not is_transient(error):
-            detail = "".join(traceback.format_exception(error, limit=-4, chain=False))
-            self._errors.append(violation(0, "ERROR_LOGGED", record.getMessage(), detail))
+            self.errors.append(error_found(record.getMessage(), error))
 
     def check_log(self) -> None:
-        _uphold(self._errors[:1])
+        _uphold(self.errors[:1])
 
     async def check_books(self) -> None:
         self.books = await read_books(SANDBOX_URL)

@@ -22,7 +22,7 @@ from sparelane_cli.simulate.databases import Store
 from sparelane_cli.simulate.deployment import KEYS, PEERS, SIMULATED, settings_of
 from sparelane_cli.simulate.director import Director
 from sparelane_cli.simulate.fate import Fate
-from sparelane_cli.simulate.judge import Judge, Violated
+from sparelane_cli.simulate.judge import Judge, Violated, error_found
 from sparelane_cli.simulate.outcome import Finding, Outcome
 from sparelane_cli.simulate.people import People
 from sparelane_cli.simulate.scheduler import Scheduler
@@ -56,6 +56,9 @@ class Simulator:
                 scheduler.run_until_complete(director.run())
             except Violated as violated:
                 violations = violated.violations
+            except Exception as error:
+                # Such as a request that a bug has refused. The other seeds are still worth running.
+                violations = judge.errors[:1] or [error_found("the seed cannot go on", error)]
             finally:
                 digest = story.digest(fate.story)
                 scheduler.end()
