@@ -7,6 +7,11 @@ from bank_files import debit, issue, refused
 from command_line import sparelane
 from world import pick, refusal
 
+from sparelane_cli.bench.faults.accounts import account_for
+from sparelane_cli.bench.faults.clients import Merchant as Told
+from sparelane_cli.bench.faults.clients import Owed
+from sparelane_cli.rest import connect
+
 
 @pytest.fixture
 def command(world):
@@ -157,3 +162,21 @@ async def test_a_parked_event_is_listed_and_then_replayed_or_discarded(world, me
     assert await refused(world, f"{path}/{listed[0]['id']}/replay") == "PARKED_EVENT_NOT_FOUND"
     nowhere = await world.operator.send("GET", "/v1/services/nobody/parked-events")
     assert refusal(nowhere) == (404, "SERVICE_NOT_FOUND")
+
+
+async def test_the_fault_runs_accounts_find_what_is_lost_or_doubled(world, merchant):
+    kept, unasked = [await merchant.pay_now("ok") for _ in range(2)]
+    await world.advance(days=7)
+    told = Told(None, merchant.key, [], "")
+    told.bills = {
+        kept["external_id"]: Owed(kept["id"], 10_000, refunds=[5]),
+        unasked["external_id"]: Owed(unasked["id"], 10_000, cancelled=True),
+    }
+    told.added = dict.fromkeys(["man_gone", "man_named"])
+
+    ready = world.stack.ready
+    async with connect(ready.gateway, merchant.key) as api, connect(ready.sandbox, "") as provider:
+        found = await account_for(told, api, provider, {"man_named"})
+
+    # The cancellation, its charge, the refund in two places, and the mandate.
+    assert [each.kind for each in found] == ["lost", "doubled", "lost", "lost", "lost"]

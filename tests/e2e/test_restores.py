@@ -164,6 +164,18 @@ async def test_no_payout_or_refund_is_made_again(world, merchant, service):
     assert await world.operator.list("/v1/cases", kind="PARKED_EVENT") == []
 
 
+async def test_the_reconcilers_own_lost_requests_are_named(world):
+    await world.operator.post("/v1/pauses/charging", reason="So that there is a case")
+    file = await back_up(world, "reconciler")
+    (case,) = await world.operator.list("/v1/cases", kind="SENDING_PAUSED", state="OPEN")
+    await world.operator.post(f"/v1/cases/{case['id']}/comments", text="Checked with the provider")
+
+    assert (await restore(world, "reconciler", file))["lost_requests"] == 1
+
+    *_, lost = await world.operator.list("/v1/cases", kind="LOST_REQUEST")
+    assert case["id"] in lost["detail"]
+
+
 async def test_a_payout_that_carried_a_lost_posting_is_not_changed(world, merchant):
     file = await back_up(world, "ledger")
     top_up = {"merchant_id": merchant.id, "amount_cents": 700, "bank_reference": "Deposit 1"}
@@ -177,6 +189,37 @@ async def test_a_payout_that_carried_a_lost_posting_is_not_changed(world, mercha
     await world.operator.post("/v1/top-ups", **top_up)
     await world.advance(days=4)
     assert (await merchant.paid_out(), await merchant.balance()) == ([("succeeded", 700)], {})
+
+
+async def test_charges_that_the_reconciler_never_heard_of_are_found_at_the_provider(
+    world, merchant
+):
+    methods = [("ok",), ("timeout_no_webhook",), ("hard_decline", "timeout_no_webhook")]
+    heard, unknown, second = await merchant.bills(methods, due_date=world.day(4))
+    await world.advance(hours=23)
+    files = {name: await back_up(world, name) for name in ("attempts", "reconciler")}
+    await world.advance(to=max(pick([heard, unknown, second], "collect_at")))
+    await merchant.cancel(unknown)
+    await world.advance()
+
+    for name, file in files.items():
+        await put_back(world, name, file)
+    await accept(world, "reconciler")
+    assert (await accept(world, "attempts"))["missing_events"]
+    await world.advance()
+    # Its second lease could not be decided before its first attempt was.
+    path = "/v1/services/attempts/parked-events"
+    for parked in (await world.operator.list(path))[:1]:
+        await world.operator.post(f"{path}/{parked['id']}/replay")
+    await resume(world)
+    await world.advance(days=7)
+
+    assert await world.charges(heard) == await world.charges(unknown) == ONCE
+    assert await world.charges(second) == [("declined", 10_000), *ONCE]
+    states = [await merchant.state(each) for each in (heard, unknown, second)]
+    assert states == ["COLLECTED", "EXCEPTION", "COLLECTED"]
+    # The cancelled bill's money is held for its payer, and only its fee is taken.
+    assert await merchant.paid_out() == [("succeeded", 2 * NET - 170)]
 
 
 async def test_a_line_that_was_in_a_lost_bank_file_is_never_issued_again(world, merchant):

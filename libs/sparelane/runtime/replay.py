@@ -16,10 +16,9 @@ from typing import Final, TypeVar
 from google.protobuf.any_pb2 import Any as AnyMessage
 
 from sparelane.core.v1.core_pb2 import Event, Events
-from sparelane.core.v1.recovery_pb2 import Requests, Restore
+from sparelane.core.v1.recovery_pb2 import ReadKeptEventsRequest, Requests, Restore
 from sparelane.core.v1.runtime_pb2 import AuditEntry
 from sparelane.messages import data_of, from_message, instant
-from sparelane.reconciler.v1.reconciler_pb2 import ReadKeptEventsRequest
 from sparelane.runtime import audit_log, idempotency, log, parking
 from sparelane.runtime.consumer import BATCH_EVENTS_MAX, Consumer, Handle, Handlers, Numbered
 from sparelane.runtime.database import Tx
@@ -30,11 +29,15 @@ from sparelane.runtime.writes import REQUEST_DONE
 
 T = TypeVar("T")
 
-WITNESS: Final = "reconciler"
 # In the place of an event that some service has read, and the witness has not.
 _MISSING: Final = "log.missing"
 _READ_SECONDS: Final = 600.0
 _IDS_SHOWN_MAX: Final = 5
+
+
+def witness_of(service: str) -> str:
+    """The reconciler keeps every service's events. Of its own, the ledger keeps the requests."""
+    return "ledger" if service == "reconciler" else "reconciler"
 
 
 class Replay:
@@ -62,10 +65,10 @@ class Replay:
 
     async def _read_tail(self, head: int, heard: int) -> list[Event]:
         name, kept = self._service.name, dict[int, Event]()
-        if heard > head and name != WITNESS:
+        if heard > head:
             request = ReadKeptEventsRequest(producer=name, after_sequence=head)
             async for some in self._service.client.stream(
-                request, Events, to=WITNESS, timeout_seconds=_READ_SECONDS
+                request, Events, to=witness_of(name), timeout_seconds=_READ_SECONDS
             ):
                 kept |= {event.sequence: event for event in some.events if event.sequence > head}
         numbers = range(head + 1, max(heard, head, *kept) + 1)

@@ -24,7 +24,7 @@ from sparelane.runtime.consumer import CURSORS
 from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import log as logger
 from sparelane.runtime.reads import page
-from sparelane.runtime.replay import WITNESS, Replay
+from sparelane.runtime.replay import Replay, witness_of
 from sparelane.runtime.service import Service
 from sparelane.runtime.sweeps import stopped
 from sparelane.runtime.tables import Table
@@ -58,7 +58,7 @@ class Guard:
         self._transact = partial(service.database.transact, in_doubt=True)
         self._checking: asyncio.Task[None] | None = None
         self._peers = [name for name in service.client.targets if name != service.name]
-        self._witness = "ledger" if service.name == WITNESS else WITNESS
+        self._witness = witness_of(service.name)
 
     def serve(self) -> None:
         service = self._service
@@ -110,7 +110,7 @@ class Guard:
         raise Refusal("UNAVAILABLE", "DATABASE_RESTORED", stopped(name))
 
     async def _ask_peers(self, *, all_of_them: bool) -> dict[str, pb.Position]:
-        """The witness must answer. It reads every log, and keeps what it reads."""
+        """The witness must answer. It is what a restore is brought forward from."""
         request, positions = pb.ReadPositionRequest(producer=self._service.name), {}
 
         async def ask(name: str) -> None:

@@ -17,6 +17,7 @@ from sparelane.provider.payment import LIVE
 from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
+from sparelane.runtime.restore import RESTORES
 from sparelane_attempts import decisions, policy, store
 from sparelane_attempts.agents.book import Book, budgets_of
 from sparelane_attempts.attempt import Attempt, Grant, attempt_id, backup_cents, collected_cents
@@ -30,6 +31,11 @@ async def take_leases(providers: Providers, tx: Tx, events: list[Event]) -> None
     """The attempt, its key and the call to the provider commit together."""
     leases = [data_of(event, Lease) for event in events if event.type == "lease.issued"]
     async with CHARGES.desk(tx, (event.subject_id for event in events)) as desk:
+        # Only a restore brings a lease before the last has been answered. It may have been charged
+        # already, so no answer is safe until the look-up has come: it is parked.
+        is_early = any(a.status in LIVE for lease in leases for a in desk.of(lease.bill_id))
+        if is_early and await RESTORES.select(tx):
+            raise AssertionError("a lease follows an attempt whose outcome a restore has lost")
         facts = await decisions.load_facts(tx, (lease.mandate_id for lease in leases), cards=True)
         capped = (lease for lease in leases if facts[lease.mandate_id].mandate.max_monthly_cents)
         since = {lease.mandate_id: _month(tx.now, lease)[0] for lease in capped}

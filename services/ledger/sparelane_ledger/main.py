@@ -22,6 +22,7 @@ from sparelane_ledger.entries import ENTRIES, POSTINGS
 from sparelane_ledger.redo import REDO
 from sparelane_ledger.roster import Roster
 from sparelane_ledger.store import COLLECTIONS
+from sparelane_ledger.witness import serve_witness
 
 
 def build(service: Service) -> None:
@@ -55,6 +56,7 @@ def build(service: Service) -> None:
     service.read(pb.ListCollectionsRequest, views.list_collections)
     service.read(pb.ListAllocationsRequest, views.list_allocations)
     _serve_books(service)
+    serve_witness(service)
     closing.serve_closing(service)
 
 

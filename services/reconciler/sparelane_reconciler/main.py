@@ -1,5 +1,6 @@
 from functools import partial
 
+from sparelane.core.v1.recovery_pb2 import ReadKeptEventsRequest
 from sparelane.provider.adapter import Reporting
 from sparelane.provider.profiles import Providers, Rate, connect_providers
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
@@ -51,7 +52,7 @@ def build(service: Service) -> None:
             },
         )
     kept = partial(timelines.read_kept, service.database)
-    service.handlers[contracts.find(pb.ReadKeptEventsRequest)] = kept
+    service.handlers[contracts.find(ReadKeptEventsRequest, service.name)] = kept
     service.timer(WATCHES, "check_at", watches.ask_for_look_ups)
     service.timer(CASES, "due_at", cases.act_on_due)
     casework.serve_casework(service)

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from google.protobuf import descriptor_pool, message_factory
 
 from sparelane.core.v1.core_pb2 import Event, Events
-from sparelane.reconciler.v1.reconciler_pb2 import ReadKeptEventsRequest, Timeline
+from sparelane.core.v1.recovery_pb2 import ReadKeptEventsRequest
+from sparelane.reconciler.v1.reconciler_pb2 import Timeline
 from sparelane.refusal import Refusal
 from sparelane.runtime import telemetry
 from sparelane.runtime.auth import Caller

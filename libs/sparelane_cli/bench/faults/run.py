@@ -1,6 +1,7 @@
 """Takes bills to payout a day at a time, with faults as each day's charges and payouts go out."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ from sparelane_cli.errors import Failure
 from sparelane_cli.progress import say
 from sparelane_cli.rehearsal import HOUR, Payer, Rehearsal, rehearse
 from sparelane_cli.rest import connect
-from sparelane_cli.stack.processes import run_all
+from sparelane_cli.stack.processes import Supervisor, run_all
 
 MERCHANTS: Final = 4
 _CUSTOMERS: Final = 40
@@ -123,6 +124,8 @@ class _Days:
 
 
 async def bench_faults(count: int, seed: int, bills_per_day: int) -> FaultsResult:
+    # It would tell of every process that dies, which here is the point.
+    logging.getLogger(Supervisor.__module__).setLevel(logging.ERROR)
     faults, per_day = plan(seed, count), 2 * _WAVE_FAULTS
     # The first day has no charges yet.
     days = [[], *(faults[start : start + per_day] for start in range(0, count, per_day))]

@@ -116,6 +116,11 @@ def upgrade() -> None:
         tax_rate text NOT NULL
     );
 
+    CREATE TABLE reconciler_requests (
+        sequence bigint PRIMARY KEY,
+        event bytea NOT NULL
+    );
+
     CREATE TABLE reservations (
         id text PRIMARY KEY,
         merchant_id text NOT NULL,
