@@ -1,15 +1,13 @@
-"""Whatever was acknowledged survives the loss of any process, and of all that the broker holds."""
+"""Stops and starts, each at the moment that matters. `test_faults` has every kind of fault."""
 
 import asyncio
 import os
-import shutil
 import signal
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import datetime
 
 import httpx
-import pytest
 from processes import until
 from world import pick, run_world
 
@@ -25,30 +23,10 @@ METHODS = [*MIX, *[("ok",)] * 5] * 10
 NET = 9_830
 
 
-@pytest.fixture(scope="module")
-async def module_world():
-    async with run_world(own_servers=True) as world:
-        yield world
-
-
 async def submit(world):
     """300 bills of three merchants, all of which fall due in one day."""
     merchants = [await world.merchant() for _ in range(3)]
     return {each: await each.bills(METHODS, due_date=world.day(3)) for each in merchants}
-
-
-async def advance_regardless(world, **by):
-    """The gateway may die under the call, or find that a service has."""
-    while True:
-        with suppress(httpx.TransportError):
-            return await world.advance(**by)
-        by = {}
-        await until(lambda: is_listening(world))
-
-
-def is_listening(world):
-    with suppress(httpx.TransportError):
-        return httpx.get(world.stack.ready.gateway, trust_env=False)
 
 
 @asynccontextmanager
@@ -57,7 +35,7 @@ async def under_way(world, kind, days):
     async with world.database("sandbox") as db:
         count = "SELECT count(*) FROM payments WHERE kind = $1"
         before = await db.fetchval(count, kind)
-        run = asyncio.create_task(advance_regardless(world, days=days))
+        run = asyncio.create_task(world.advance(days=days))
         while await db.fetchval(count, kind) == before:
             assert not run.done(), f"The run ended with no {kind}."
             await asyncio.sleep(0.005)
@@ -90,68 +68,15 @@ async def assert_collected_and_paid_once(world, submitted):
         assert (told.count("bill.collected"), told.count("payout.completed")) == (1, 1)
 
 
-@pytest.mark.parametrize(
-    ("while_charging", "while_paying_out"),
-    [
-        ("attempts", "payouts"),
-        ("bills", "ledger"),
-        ("ledger", "reconciler"),
-        ("gateway", "notifier"),
-        ("sandbox", "postgres"),
-        ("postgres", "sandbox"),
-        ("nats", "gateway"),
-    ],
-)
-async def test_killing_a_process_in_mid_run_loses_and_doubles_nothing(
-    world, while_charging, while_paying_out
-):
+async def test_killing_the_senders_in_mid_run_loses_and_doubles_nothing(world):
     submitted = await submit(world)
 
     async with under_way(world, "charge", days=2):
-        await restart(world, while_charging)
+        await restart(world, "attempts")
     async with under_way(world, "payout", days=8):
-        await restart(world, while_paying_out)
+        await restart(world, "payouts")
 
     await assert_collected_and_paid_once(world, submitted)
-
-
-async def test_deleting_the_brokers_store_in_mid_run_loses_and_doubles_nothing(world):
-    submitted = await submit(world)
-
-    async with under_way(world, "charge", days=10):
-        # Stopped first, so that what it has accepted is never delivered or written again.
-        os.kill(world.stack.ready.pids["nats"], signal.SIGSTOP)
-        shutil.rmtree(world.stack.data / "nats")
-        await restart(world, "nats")
-
-    await assert_collected_and_paid_once(world, submitted)
-
-
-@pytest.mark.parametrize("name", ["gateway", "bills", "postgres"])
-async def test_an_acknowledged_bill_survives_and_one_in_doubt_can_be_sent_again(
-    world, merchant, name
-):
-    customer = await merchant.customer()
-    wanted = [merchant.terms(customer) for _ in range(200)]
-    queue, acknowledged = iter(wanted), []
-
-    async def send_all():
-        for terms in queue:
-            with suppress(httpx.TransportError):
-                response = await merchant.send("POST", "/v1/bills", json=terms)
-                assert response.status_code in (200, 503), response.text
-                if response.is_success:
-                    acknowledged.append(response.json()["id"])
-                    if len(acknowledged) == 40:
-                        await restart(world, name)
-
-    await asyncio.gather(*(send_all() for _ in range(8)))
-    await advance_regardless(world)
-
-    assert set(pick(await merchant.list("/v1/bills"), "id")) >= set(acknowledged)
-    await merchant.batch("bills", wanted)
-    stored = await merchant.list("/v1/bills")
-    assert sorted(pick(stored, "external_id")) == sorted(pick(wanted, "external_id"))
 
 
 async def test_a_bill_submitted_while_attempts_is_down_is_collected_later(world, merchant):
