@@ -24,6 +24,19 @@ async def test_concurrent_requests_share_a_batch_up_to_its_size():
     assert (answers, batches) == ([100, 50, 25], [[1, 2], [4]])
 
 
+async def test_senders_take_turns_and_each_keeps_its_order():
+    batches = []
+
+    async def run(batch):
+        batches.append(batch)
+        return batch
+
+    batcher, items = Batcher(run), ["a1", "a2", "a3", "a4", "b1", "c1", "b2"]
+    await asyncio.gather(*(batcher.submit(i, BATCH_SIZE_MAX // 3, sender=i[0]) for i in items))
+
+    assert batches == [["a1", "b1", "c1"], ["a2", "b2", "a3"], ["a4"]]
+
+
 async def test_a_bad_item_fails_alone():
     answers, _ = await submit_all([1, 2, 0, 4, 5])
     assert isinstance(answers.pop(2), ZeroDivisionError)

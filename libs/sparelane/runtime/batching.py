@@ -29,31 +29,44 @@ class Batcher(Generic[Item, Answer]):
 
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[Answer]]]) -> None:
         self._run = run
-        self._waiting: OrderedDict[object, _Waiting[Item, Answer]] = OrderedDict()
+        # By sender, in the order of their turns, and then by answer, in the order of arrival.
+        self._waiting: OrderedDict[str, OrderedDict[object, _Waiting[Item, Answer]]] = OrderedDict()
         self._worker: asyncio.Task[None] | None = None
 
-    async def submit(self, item: Item, size: int = 1) -> Answer:
+    async def submit(self, item: Item, size: int = 1, *, sender: str = "") -> Answer:
+        """Senders take turns, so a long queue of one delays another by a batch or two."""
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._waiting[answer] = _Waiting(item, size, answer)
+        self._waiting.setdefault(sender, OrderedDict())[answer] = _Waiting(item, size, answer)
         if self._worker is None or self._worker.done():
             # A batch belongs to no one caller's trace.
             self._worker = asyncio.create_task(self._work(), context=contextvars.Context())
         try:
             return await answer
         finally:
-            self._waiting.pop(answer, None)
+            self._remove(sender, answer)
+
+    def _remove(self, sender: str, answer: object) -> None:
+        if own := self._waiting.get(sender):
+            own.pop(answer, None)
+            if not own:
+                del self._waiting[sender]
 
     async def _work(self) -> None:
         while self._waiting:
-            batch: list[_Waiting[Item, Answer]] = []
-            size = 0
-            for waiting in self._waiting.values():
-                if (size := size + waiting.size) > BATCH_SIZE_MAX and batch:
-                    break
-                batch.append(waiting)
-            for waiting in batch:
-                del self._waiting[waiting.answer]
-            await self._answer(batch)
+            await self._answer(self._draw())
+
+    def _draw(self) -> list[_Waiting[Item, Answer]]:
+        batch: list[_Waiting[Item, Answer]] = []
+        size = 0
+        while self._waiting:
+            sender, own = next(iter(self._waiting.items()))
+            first = next(iter(own.values()))
+            if (size := size + first.size) > BATCH_SIZE_MAX and batch:
+                break
+            batch.append(first)
+            self._waiting.move_to_end(sender)
+            self._remove(sender, first.answer)
+        return batch
 
     async def _answer(self, batch: list[_Waiting[Item, Answer]]) -> None:
         """Splits a batch that fails until the bad item is alone."""

@@ -130,9 +130,9 @@ class Writer:
         call = _Call(key, digest, commands, drafts)
         if getattr(request, "dry_run", False):
             # Alone in its batch, so that it does not see another dry run's changes.
-            answer = await self._dry_runs.submit(call, BATCH_SIZE_MAX)
+            answer = await self._dry_runs.submit(call, BATCH_SIZE_MAX, sender=owner)
         else:
-            answer = await self._batcher.submit(call, len(items) or 1)
+            answer = await self._batcher.submit(call, len(items) or 1, sender=owner)
         if isinstance(answer, Refusal):
             raise answer
         return answer
