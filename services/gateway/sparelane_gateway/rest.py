@@ -80,7 +80,7 @@ class Route:
         answer = await self._call(self.rpc.request(**fields, **request.path_params), key)
         content = self._write(answer)
         for index, refusal in bad_rows.items():
-            content["results"][index] = {"error": problem_of(refusal) | {"row": index + 1}}
+            content["results"][index]["error"] = problem_of(refusal) | {"row": index + 1}
         return Response(msgspec.json.encode(content), media_type=self.media_type)
 
     async def _read(self, request: Request) -> tuple[dict[str, Any], dict[int, Refusal]]:
