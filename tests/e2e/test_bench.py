@@ -115,6 +115,16 @@ async def test_a_tiny_ledger_run_is_timed_beside_bare_sql():
 
 
 @pytest.mark.slow
+async def test_ten_times_the_load_is_shed_and_every_bill_is_accounted_for():
+    ended = await sparelane("bench", "overload", "--seconds", "1", "--json")
+
+    assert ended.status == 0, ended.stderr
+    assert ended.json["statuses"].keys() == {"200", "429"}
+    assert ended.json["quiet_statuses"].keys() == {"200"}
+    assert (ended.json["violations"], len(ended.json["peak_memory_mb"])) == (0, 4)
+
+
+@pytest.mark.slow
 async def test_an_outage_beyond_the_breakers_limit_is_one_incident_that_clears():
     ended = await sparelane("bench", "outage", "--payments", "60", "--json")
 

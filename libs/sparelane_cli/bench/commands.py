@@ -118,6 +118,19 @@ def faults(
 
 
 @bench.command()
+def overload(
+    seconds: Annotated[
+        float, typer.Option(min=0.1, max=60, help="To measure for. The overload is four times so.")
+    ] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Offer ten times what the stack can serve, and watch it shed, hold its memory and recover."""
+    from sparelane_cli.bench.overload import bench_overload, describe
+
+    _report(bench_overload(seconds), describe, as_json)
+
+
+@bench.command()
 def outage(payments: Size = 10_000, as_json: AsJson = False) -> None:
     """Leave payments uncertain in an outage, and time its one incident until it clears."""
     from sparelane_cli.bench.outage import bench_outage, describe
