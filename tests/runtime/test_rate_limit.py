@@ -1,5 +1,6 @@
-"""One bucket for a key, whether it calls by REST or by gRPC."""
+"""The limits that go by real time: a key's rate, by REST or by gRPC, and a body's speed."""
 
+import asyncio
 import os
 import time
 from itertools import chain, repeat
@@ -10,6 +11,7 @@ import pytest
 from sparelane.gateway.v1 import gateway_pb2 as pb
 from sparelane.refusal import Refusal
 from sparelane_cli import rest
+from sparelane_gateway import bodies
 
 ROOT = "operator".ljust(32, "0")
 
@@ -44,3 +46,19 @@ async def test_a_key_past_its_rate_is_told_when_to_come_back(lab, monkeypatch):
     async with rest.connect(url, loud.api_key) as api:
         assert await api.get("/v1/settings")
     assert time.monotonic() - started >= 0.99
+
+
+@pytest.mark.parametrize(
+    ("rest_of_request", "status"),
+    [("Content-Length: 100\r\n\r\n{", 408), (f"Cookie: {'a' * 2**17}\r\n\r\n", 431)],
+    ids=["a body that stalls", "long headers"],
+)
+async def test_a_request_that_would_hold_room_is_refused(lab, monkeypatch, rest_of_request, status):
+    monkeypatch.setattr(bodies, "BODY_SECONDS", 0.01)
+    await lab.start(await lab.built("gateway"))
+
+    reader, writer = await asyncio.open_connection(*os.environ["SPARELANE_HTTP_LISTEN"].split(":"))
+    writer.write(f"POST /v1/webhooks/sandbox HTTP/1.1\r\nHost: a\r\n{rest_of_request}".encode())
+
+    assert (await reader.readline()).startswith(b"HTTP/1.1 %d" % status)
+    writer.close()

@@ -1,18 +1,20 @@
 """Lets a request in if there is room for it, and reads its body, up to a limit."""
 
 import asyncio
+import time
 from contextlib import ExitStack, suppress
 from typing import Final
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sparelane.refusal import Refusal
 from sparelane.runtime.limits import BODY_BYTES_MAX, Room, weigh
 from sparelane_gateway.problems import HttpRefusal, respond
 
-# A body that trickles in holds room all the while.
-BODY_SECONDS_MAX: Final = 60
+# A body that trickles in holds room all the while. A long one earns more time as it arrives.
+BODY_SECONDS: Final = 30
+_SLOWEST_BYTES_PER_SECOND: Final = 16 * 2**10
 # A connection that is closed while its client is still sending is reset, and the refusal is lost.
 _DISCARD_BYTES_MAX: Final = 16 * BODY_BYTES_MAX
 
@@ -25,17 +27,48 @@ class Admission:
         self._room = Room()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        # Without a key, each part of the site has a share: payers do not crowd out webhooks.
-        holder = request.headers.get("authorization") or scope["path"][1:].partition("/")[0]
+        request = Request(scope, receive := _Impatient(receive))
         with ExitStack() as held:
             try:
-                held.enter_context(self._room.hold(holder, weigh(_length(request))))
+                held.enter_context(self._room.hold(_holder(request), weigh(_length(request))))
             except Refusal as refusal:
                 await discard_body(request)
                 await (await respond(request, refusal))(scope, receive, send)
             else:
                 await self._app(scope, receive, send)
+
+
+class _Impatient:
+    """Counts only the time spent waiting for the client, and only until the body is whole."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._seconds_left: float | None = BODY_SECONDS
+
+    async def __call__(self) -> Message:
+        if self._seconds_left is None:
+            return await self._receive()
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self._seconds_left):
+                message = await self._receive()
+        except TimeoutError:
+            raise HttpRefusal(408, "BODY_TOO_SLOW", "The body did not arrive in time.") from None
+        earned = len(message.get("body", b"")) / _SLOWEST_BYTES_PER_SECOND
+        left = min(self._seconds_left + earned - (time.monotonic() - started), BODY_SECONDS)
+        self._seconds_left = left if message.get("more_body") else None
+        return message
+
+
+def _holder(request: Request) -> str:
+    """A made-up key earns a share only where it is checked, and so refused, before anything else.
+
+    Elsewhere each part of the site has one share, so that payers do not crowd out webhooks.
+    """
+    path: str = request.scope["path"]
+    if path.startswith("/v1/") and not path.startswith("/v1/webhooks/"):
+        return f"key {request.headers.get('authorization')}"
+    return path[1:].partition("/")[0]
 
 
 def _length(request: Request) -> int:
@@ -63,14 +96,12 @@ async def discard_body(request: Request) -> None:
 async def _read(request: Request, *, keep_bytes: int) -> tuple[bytearray, int]:
     body, size = bytearray(), 0
     try:
-        async with asyncio.timeout(BODY_SECONDS_MAX):
-            async for chunk in request.stream():
-                size += len(chunk)
-                if size <= keep_bytes:
-                    body += chunk
-                elif size > _DISCARD_BYTES_MAX:
-                    break
-    except (TimeoutError, ClientDisconnect):
-        detail = f"The whole body must arrive within {BODY_SECONDS_MAX} seconds."
-        raise HttpRefusal(408, "BODY_TOO_SLOW", detail) from None
+        async for chunk in request.stream():
+            size += len(chunk)
+            if size <= keep_bytes:
+                body += chunk
+            elif size > _DISCARD_BYTES_MAX:
+                break
+    except ClientDisconnect:
+        raise HttpRefusal(400, "BODY_CUT_SHORT", "The body did not all arrive.") from None
     return body, size

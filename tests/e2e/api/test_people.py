@@ -52,7 +52,10 @@ def test_no_write_is_open_to_a_viewer_and_secrets_are_for_admins():
     scopes = {rpc.descriptor.name: rpc.scope for rpc in people}
     secret = [r for r in people if {"secret", "api_key"} & {*r.response.DESCRIPTOR.fields_by_name}]
 
-    assert [rpc.path for rpc in people if rpc.is_write and rpc.scope == READ] == []
+    # A viewer may sign in.
+    assert [r.descriptor.name for r in people if r.is_write and r.scope == READ] == [
+        "CreateSignInLink"
+    ]
     assert {rpc.scope for rpc in secret if rpc.is_write} == {ADMIN}
     named = ("ListBills", "CreateBill", "ResolveAttempt", "UpdateSettings", "AdvanceClock")
     assert [scopes[name] for name in named] == [READ, BILLING, MONEY, ADMIN, ADMIN]

@@ -1,6 +1,5 @@
 """Routes to pages. Each request is signed in, checked for forgery, and answered even on a fault."""
 
-import asyncio
 import hmac
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
@@ -15,10 +14,9 @@ from starlette.responses import Response
 from sparelane.core.v1.core_pb2 import Role
 from sparelane.refusal import Refusal
 from sparelane.runtime.auth import key_digest
-from sparelane.runtime.limits import BODY_BYTES_MAX
 from sparelane.runtime.rpc import refusal_for
 from sparelane_gateway import sessions
-from sparelane_gateway.bodies import BODY_SECONDS_MAX, discard_body
+from sparelane_gateway.bodies import discard_body
 from sparelane_gateway.problems import HttpRefusal, problem_of
 from sparelane_gateway.web.forms import Form, serve_form
 from sparelane_gateway.web.site import HEADERS, Site
@@ -161,13 +159,11 @@ async def _read_form(visit: Visit, bytes_max: int) -> None:
         detail = f"This form takes up to {bytes_max // 2**20} MB. Nothing was changed."
         raise HttpRefusal(413, "BODY_TOO_LARGE", detail)
     try:
-        # As long for each 4 MB as the API allows for a body.
-        async with asyncio.timeout(BODY_SECONDS_MAX * (1 + bytes_max // BODY_BYTES_MAX)):
-            visit.form = await request.form(
-                max_files=1, max_fields=_FIELDS_MAX, max_part_size=bytes_max
-            )
-    except (TimeoutError, ClientDisconnect):
-        raise HttpRefusal(408, "BODY_TOO_SLOW", "The form did not arrive in time.") from None
+        visit.form = await request.form(
+            max_files=1, max_fields=_FIELDS_MAX, max_part_size=bytes_max
+        )
+    except ClientDisconnect:
+        raise HttpRefusal(400, "BODY_CUT_SHORT", "The form did not all arrive.") from None
     is_ours = hmac.compare_digest(visit.field("csrf").encode(), visit.csrf.encode())
     if not (is_ours and visit.field("once")):
         raise HttpRefusal(403, "STALE_FORM", _STALE)
