@@ -77,6 +77,12 @@ async def test_rival_and_failed_writers_leave_no_gap(producer):
     assert [e.previous_digest for e in written[1:]] == [e.digest for e in written[:-1]]
 
 
+async def test_large_events_are_split_into_entries_that_the_broker_can_carry(producer):
+    await emit(producer, *["a" * 50_000] * 40)
+    sizes = [len(entry.events) for entry in await entries(producer)]
+    assert (len(await logged(producer)), max(sizes) < 2**20) == (40, True)
+
+
 async def test_the_broker_alone_delivers_in_order(lab, producer):
     await emit(producer, "a0")
     first = await Listener.make(lab)

@@ -8,8 +8,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from sparelane.core.v1.core_pb2 import Event, Events, LogEntry
 
-# Keeps an entry well inside the 1 MB that NATS allows a message.
 ENTRY_EVENTS_MAX = 500
+# Well inside the 1 MB that NATS allows a message.
+ENTRY_BYTES_MAX = 800_000
 
 _APPEND = """
 WITH head AS (
@@ -43,7 +44,10 @@ async def append(db: AsyncConnection, events: Sequence[Event]) -> None:
     for start in range(0, len(events), ENTRY_EVENTS_MAX):
         entry = events[start : start + ENTRY_EVENTS_MAX]
         content = Events(events=entry).SerializeToString()
-        if not (await db.exec_driver_sql(_APPEND, (len(entry), content))).rowcount:
+        if len(content) > ENTRY_BYTES_MAX and len(entry) > 1:
+            await append(db, entry[: len(entry) // 2])
+            await append(db, entry[len(entry) // 2 :])
+        elif not (await db.exec_driver_sql(_APPEND, (len(entry), content))).rowcount:
             raise InDoubt
 
 

@@ -87,25 +87,14 @@ class Guard:
         name = self._service.name
         standing = await self._transact(lambda tx: log.standing(tx.db))
         if standing.is_vouched:
-            return None
-        # It is a provider, and nobody reads its log.
-        if name == "sandbox":
-            return await self._transact(lambda tx: log.vouch(tx.db))
+            return
         if not await self._transact(lambda tx: RESTORES.select(tx, _WAITING)):
-            positions = await self._ask_peers(all_of_them=standing.has_moved)
-            heard = max(each.sequence for each in positions.values())
-            if heard <= standing.sequence and not standing.has_moved:
-                return await self._transact(lambda tx: log.vouch(tx.db))
-            if isinstance(clock := self._service.database.clock, SandboxClock):
-                now = max(instant(each.now_at) for each in positions.values())
-                await self._transact(lambda tx: clock.advance(tx.db, now))
-            restore = await self._transact(partial(self._note, heard))
-            if not restore:
-                return None
-            # Restored together, two databases agree on a past that the provider has left behind.
-            if heard <= standing.sequence and not positions[self._witness].has_moved:
-                await self._transact(partial(self._go_on, restore.id, heard, None))
-                return None
+            # The sandbox is a provider, and nobody reads its log.
+            positions = (
+                {} if name == "sandbox" else await self._ask_peers(all_of_them=standing.has_moved)
+            )
+            if await self._transact(partial(self._judge, standing, positions)):
+                return
             logger.error("%s", stopped(name))
         raise Refusal("UNAVAILABLE", "DATABASE_RESTORED", stopped(name))
 
@@ -129,13 +118,27 @@ class Guard:
         await asyncio.gather(*map(ask, self._peers))
         return positions
 
-    async def _note(self, heard: int, tx: Tx) -> Restore | None:
-        """None if another replica has settled the matter meanwhile."""
+    async def _judge(self, asked_for: log.Standing, peers: dict[str, pb.Position], tx: Tx) -> bool:
+        """Whether the service may go on."""
         standing = await log.standing(tx.db, lock=True)
-        if standing.is_vouched:
-            return None
-        for noted in await RESTORES.select(tx, _WAITING):
-            return noted
+        if standing.is_vouched or await RESTORES.select(tx, _WAITING):
+            # Another replica was first.
+            return standing.is_vouched
+        if standing != asked_for:
+            raise log.InDoubt
+        heard = max((each.sequence for each in peers.values()), default=0)
+        if heard <= standing.sequence and not (standing.has_moved and peers):
+            await log.vouch(tx.db)
+            return True
+        if isinstance(clock := self._service.database.clock, SandboxClock):
+            await clock.advance(tx.db, max(instant(each.now_at) for each in peers.values()))
+        restore = await self._note(standing, heard, tx)
+        # Restored together, two databases agree on a past that the provider has left behind.
+        if is_whole := heard <= standing.sequence and not peers[self._witness].has_moved:
+            await self._go_on(restore.id, heard, None, tx)
+        return is_whole
+
+    async def _note(self, standing: log.Standing, heard: int, tx: Tx) -> Restore:
         entries = await log.read(tx.db, after=standing.sequence - 1, limit=1)
         last = Events.FromString(entries[0].events).events[-1] if entries else None
         restore = Restore(
@@ -198,9 +201,8 @@ class Guard:
 
 
 def _summary(restore: Restore) -> str:
-    to = (
-        f"{restore.restored_to_at:%Y-%m-%d %H:%M:%S} UTC" if restore.restored_to_at else "its start"
-    )
+    at = restore.restored_to_at
+    to = f"{at:%Y-%m-%d %H:%M:%S} UTC" if at else "its start"
     lost = max(restore.heard_sequence - restore.restored_sequence, 0)
     return (
         f"{restore.service} was restored to {to}. Of {lost} later events, {restore.missing_events}"
