@@ -148,3 +148,15 @@ async def test_telemetry_is_timed_against_none():
     result = ended.json
     assert (result["ratios"], result["violations"]) == ([result["ratio"]], 0)
     assert result["spans_per_run"] > 0
+
+
+@pytest.mark.slow
+async def test_every_page_and_list_is_read_at_two_sizes():
+    ended = await sparelane("bench", "reads", "--bills", "1200", "--repeats", "1", "--json")
+
+    assert ended.status == 0, ended.stderr
+    result = ended.json
+    assert (result["baseline_bills"], result["bills"], result["violations"]) == (200, 1200, 0)
+    names = {read["name"] for read in result["reads"]}
+    assert {"/dashboard/…/payouts/…", "/pay/…", "/v1/bills?state=FAILED (operator)"} <= names
+    assert any(name.startswith("/console/") for name in names)

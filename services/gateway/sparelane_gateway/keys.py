@@ -210,10 +210,14 @@ async def list_keys(tx: Tx, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
     return pb.ListKeysResponse(data=[_message(key, tx.now) for key in keys], next_cursor=cursor)
 
 
-async def authenticate(tx: Tx, request: pb.AuthenticateRequest) -> pb.AuthenticateResponse:
+async def authenticate(
+    root_id: str, tx: Tx, request: pb.AuthenticateRequest
+) -> pb.AuthenticateResponse:
+    """A session is taken for the key that it stands for."""
     c = KEYS.c
     key_id = await sessions.key_id_of(tx, request.key_digest)
-    if key_id == (root := auth.ROOT).key_id:
+    if key_id == root_id:
+        root = auth.ROOT
         as_root = pb.Key(id=root.key_id, person=root.person)
         return pb.AuthenticateResponse(
             key=as_root, scopes=rules.SCOPES["ADMIN"], person_id=root.hands[0]

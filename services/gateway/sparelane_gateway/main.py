@@ -48,10 +48,8 @@ def build(service: Service) -> None:
     service.write(pb.CreateMerchantRequest, merchants.create_merchants)
     service.read(pb.GetMerchantRequest, merchants.get_merchant)
     service.read(pb.ListMerchantsRequest, merchants.list_merchants)
-    _serve_people(service)
     site = Site(service)
-    service.write(keys_pb2.CreateSignInLinkRequest, partial(sessions.create_links, site.url))
-    service.on_start.append(partial(service.database.transact, sessions.end_roots))
+    _serve_people(service, site.url)
     service.read(pb.GetSettingsRequest, settings.get_settings)
     service.write(pb.UpdateSettingsRequest, settings.update_settings)
     service.write(pb.UpdateTermsRequest, settings.update_settings)
@@ -66,7 +64,7 @@ def build(service: Service) -> None:
     serve_http(service, observed(_app(service, site)))
 
 
-def _serve_people(service: Service) -> None:
+def _serve_people(service: Service, public_url: str) -> None:
     service.write(keys_pb2.CreateKeyRequest, keys.create_keys)
     ends: list[tuple[Any, Any]] = [
         (keys_pb2.RotateKeyRequest, keys.Ring.rotate),
@@ -78,7 +76,11 @@ def _serve_people(service: Service) -> None:
         service.handlers[rpc] = partial(_then_forget, service, service.handlers[rpc])
     service.read(keys_pb2.GetKeyRequest, keys.get_key)
     service.read(keys_pb2.ListKeysRequest, keys.list_keys)
-    service.read(keys_pb2.AuthenticateRequest, keys.authenticate)
+    root = sessions.root_id(service.settings)
+    service.read(keys_pb2.AuthenticateRequest, partial(keys.authenticate, root))
+    service.write(
+        keys_pb2.CreateSignInLinkRequest, partial(sessions.create_links, public_url, root)
+    )
     service.answer(ListAuditLogRequest, partial(audit_log.list_audit_log, service.client))
 
 

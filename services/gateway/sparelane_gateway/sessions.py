@@ -14,6 +14,7 @@ from sparelane.messages import timestamp
 from sparelane.rows import Row
 from sparelane.runtime.auth import ROOT, key_digest
 from sparelane.runtime.database import Tx
+from sparelane.runtime.settings import OPERATOR_HOLDER, Settings
 from sparelane.runtime.tables import Table
 from sparelane.runtime.writes import Command
 
@@ -32,10 +33,16 @@ LINKS: Final = Table("sign_in_links", Ticket, key=["digest"])
 SESSIONS: Final = Table("sessions", Ticket, key=["digest"])
 
 
+def root_id(settings: Settings) -> str:
+    """The root key has no row. Its links and sessions end when this changes with it."""
+    return "root_" + key_digest(" ".join(settings.key_digests.get(OPERATOR_HOLDER, ()))).hex()
+
+
 async def create_links(
-    public_url: str, tx: Tx, commands: list[Command[pb.CreateSignInLinkRequest]]
+    public_url: str, root: str, tx: Tx, commands: list[Command[pb.CreateSignInLinkRequest]]
 ) -> list[pb.SignInLink]:
-    return await links_for(public_url, tx, [command.caller.key_id for command in commands])
+    callers = (command.caller for command in commands)
+    return await links_for(public_url, tx, [root if c == ROOT else c.key_id for c in callers])
 
 
 async def links_for(public_url: str, tx: Tx, key_ids: list[str]) -> list[pb.SignInLink]:
@@ -60,12 +67,6 @@ async def begin(tx: Tx, secret: str, key_id: str) -> None:
 
 async def end(tx: Tx, secret: str) -> None:
     await SESSIONS.delete(tx, [key_digest(secret)])
-
-
-async def end_roots(tx: Tx) -> None:
-    """The root key is replaced by a restart, and nothing that stands for the old one may last."""
-    for table in LINKS, SESSIONS:
-        await tx.db.execute(sa.delete(table.sql).where(table.c.key_id == ROOT.key_id))
 
 
 async def key_id_of(tx: Tx, digest: bytes) -> str | None:

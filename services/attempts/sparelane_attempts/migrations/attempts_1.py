@@ -48,6 +48,7 @@ def upgrade() -> None:
     ALTER TABLE mandates ADD PRIMARY KEY (id);
     CREATE INDEX ON mandates (customer_id);
     CREATE INDEX ON mandates (merchant_id, id);
+    CREATE INDEX ON mandates (state, id);
     CREATE UNIQUE INDEX ON mandates (external_id, merchant_id) WHERE external_id IS NOT NULL;
     CREATE INDEX ON mandates (turn_at) WHERE turn_at IS NOT NULL;
     CREATE INDEX ON mandates (merchant_id, turn_at) WHERE turn_at IS NOT NULL;
@@ -163,6 +164,7 @@ def upgrade() -> None:
         WHERE counts_against_card;
     CREATE UNIQUE INDEX one_attempt_per_proposal ON attempts (proposal_id) WHERE proposal_id != '';
     CREATE INDEX ON attempts (mandate_id, expires_at);
+    CREATE INDEX ON attempts (status, id);
 
     CREATE TABLE disputes (
         id text PRIMARY KEY,
@@ -192,6 +194,7 @@ def upgrade() -> None:
         UNIQUE (attempt_id, provider_reference)
     );
     CREATE INDEX ON disputes (merchant_id, id);
+    CREATE INDEX ON disputes (state, id);
     CREATE INDEX ON disputes (bill_id);
     CREATE INDEX ON disputes (provider_reference);
     CREATE INDEX ON disputes (remind_at) WHERE remind_at IS NOT NULL;

@@ -108,6 +108,7 @@ def upgrade() -> None:
         CONSTRAINT one_lease_at_a_time CHECK (lease_at IS NULL OR lease = '')
     );
     CREATE INDEX ON bills (merchant_id, state, id);
+    CREATE INDEX ON bills (state, id);
     CREATE INDEX ON bills (merchant_id, due_date, id);
     CREATE INDEX ON bills (merchant_id, id);
     CREATE INDEX ON bills (customer_id);

@@ -44,6 +44,7 @@ def upgrade() -> None:
         CONSTRAINT only_settled_money_is_released CHECK (settled OR NOT released)
     );
     CREATE INDEX ON collections (merchant_id, id);
+    CREATE INDEX ON collections (state, id);
     CREATE INDEX ON collections (bill_id);
     CREATE INDEX ON collections (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON collections (merchant_id, due_at) WHERE due_at IS NOT NULL;

@@ -24,6 +24,7 @@ def upgrade() -> None:
         data bytea NOT NULL
     );
     CREATE INDEX ON feed (merchant_id, id);
+    CREATE INDEX ON feed (type, id);
     CREATE INDEX ON feed (subject_id);
     CALL append_only('feed');
 
@@ -70,5 +71,6 @@ def upgrade() -> None:
     );
     CREATE INDEX ON webhook_deliveries (merchant_id, id);
     CREATE INDEX ON webhook_deliveries (event_id);
+    CREATE INDEX ON webhook_deliveries (outcome, id);
     CALL append_only('webhook_deliveries');
     """)

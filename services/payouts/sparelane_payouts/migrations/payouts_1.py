@@ -85,6 +85,7 @@ def upgrade() -> None:
         reason text NOT NULL
     );
     CREATE INDEX ON refunds (merchant_id, id);
+    CREATE INDEX ON refunds (state, id);
     CREATE INDEX ON refunds (bill_id);
 
     CREATE TABLE duplicates (
