@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from sparelane.refusal import Refusal, not_found
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import Condition, R, Table
+from sparelane.runtime.tables import Condition, R, Table, constant
 
 T = TypeVar("T")
 
@@ -57,19 +57,33 @@ async def get(tx: Tx, table: Table[R], kind: str, wanted: str, merchant_id: str)
 
 
 async def page(
-    tx: Tx, table: Table[R], request: Any, *always: Condition, **filters: Callable[[Any], Condition]
+    tx: Tx,
+    table: Table[R],
+    request: Any,
+    *always: Condition,
+    run_of: str = "",
+    **filters: Callable[[Any], Condition],
 ) -> tuple[list[R], str | None]:
-    """A page in key order, and the next cursor. `filters` serves fields that are not columns."""
+    """A page in key order, and the next cursor. `filters` serves fields that are not columns.
+
+    `run_of` is a filter whose rows lie together, as those of one payout do. Left to itself,
+    PostgreSQL takes them to be spread evenly, and walks the key to them past all the others.
+    """
     key = table.c[table.key[-1]]
-    where = list(always)
+    where, order = list(always), [table.c[name] for name in table.key]
     backwards = getattr(request, "newest_first", False)
     for field, value in request.ListFields():
         if field.enum_type:
             value = field.enum_type.values_by_number[value].name
         if field.name in filters:
             where.append(filters[field.name](value))
+        elif field.name == run_of:
+            # Unlike equality, this leaves an order that only an index on that column gives.
+            where.append(table.c[run_of].between(value, value))
+            order.insert(0, table.c[run_of])
         elif field.name not in (*_PAGING, "newest_first"):
-            where.append(table.c[field.name] == value)
+            # A rare state needs another plan than a common one.
+            where.append(table.c[field.name] == (constant(value) if field.enum_type else value))
     if request.cursor:
         try:
             kind = SERIAL if key.type.python_type is int else key.type.python_type
@@ -78,8 +92,8 @@ async def page(
         except msgspec.ValidationError:
             raise _bad_cursor() from None
     limit = request.limit or DEFAULT_LIMIT
-    query = table.query(*where).limit(limit + 1)
-    rows = await table.fetch(tx, query.order_by(None).order_by(key.desc()) if backwards else query)
+    query = table.sql.select().order_by(*(each.desc() if backwards else each for each in order))
+    rows = await table.fetch(tx, query.where(*where).limit(limit + 1))
     if len(rows) <= limit:
         return rows, None
     return rows[:limit], cursor_after(request, str(getattr(rows[limit - 1], key.name)))

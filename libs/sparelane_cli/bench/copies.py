@@ -16,15 +16,16 @@ from sparelane_cli.stack.stack import Stack
 
 BILLS_PER_CUSTOMER: Final = 4
 
-# By service: each table, and which of its rows are copied.
+# By service: each table, and which of its rows are copied. To save disk, a copy has only the start
+# of its history, evidence and timeline.
 _OF_BILLS: Final[Mapping[str, Mapping[str, str]]] = {
-    "bills": {"bills": "", "bill_history": "", "customers": ""},
+    "bills": {"bills": "", "bill_history": "revision = 1", "customers": ""},
     "ledger": {"collections": "", "allocations": "bill_id != ''", "postings": "", "entries": ""},
-    "attempts": dict.fromkeys(
-        ("attempts", "evidence", "decisions", "disputes", "mandates", "mandate_versions"), ""
-    ),
+    "attempts": {
+        **dict.fromkeys(("attempts", "decisions", "disputes", "mandates", "mandate_versions"), ""),
+        "evidence": "id = 1",
+    },
     "notifier": {"notices": "", "feed": "subject_id LIKE 'bill%'", "webhook_deliveries": ""},
-    # A whole timeline is several kilobytes, so a copy has only its first events.
     "reconciler": {
         "timeline": "id IN (SELECT min(id) FROM timeline WHERE subject_id LIKE 'bill%'"
         " GROUP BY subject_id)",

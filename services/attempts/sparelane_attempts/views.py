@@ -10,7 +10,7 @@ from sparelane.provider.payment import SEALED
 from sparelane.provider.store import has_reference
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
-from sparelane.runtime.tables import Condition, any_of
+from sparelane.runtime.tables import Condition, any_of, constant
 from sparelane_attempts.attempt import Attempt
 from sparelane_attempts.states import ARRIVALS, shown
 from sparelane_attempts.store import ATTEMPTS, DECISIONS, DecisionRecord
@@ -48,7 +48,7 @@ def _decision_view(decision: DecisionRecord) -> pb.Decision:
 
 
 def _in_state(state: str) -> Condition:
-    return any_of(ATTEMPTS.c.status, (s for s in ARRIVALS if ARRIVALS[s].state == state))
+    return ATTEMPTS.c.status.in_([constant(s) for s in ARRIVALS if ARRIVALS[s].state == state])
 
 
 async def list_attempts(tx: Tx, request: pb.ListAttemptsRequest) -> pb.ListAttemptsResponse:

@@ -51,6 +51,7 @@ class Views:
             tx,
             BILLS,
             request,
+            run_of="state",
             customer_reference=store.of_customer_reference,
             due_date=lambda day: due == date.fromisoformat(day),
             due_from=lambda day: due >= date.fromisoformat(day),

@@ -118,7 +118,7 @@ async def list_allocations(
 ) -> pb.ListAllocationsResponse:
     if request.payout_id:
         await get(tx, RESERVATIONS, "payout", request.payout_id, request.merchant_id)
-    allocations, cursor = await page(tx, ALLOCATIONS, request)
+    allocations, cursor = await page(tx, ALLOCATIONS, request, run_of="payout_id")
     data = [to_message(pb.Allocation, each) for each in allocations]
     return pb.ListAllocationsResponse(data=data, next_cursor=cursor)
 
@@ -134,7 +134,9 @@ async def get_remittance(
     if payout.state == Payout.DRAFT:
         detail = "The payout has no amount yet. Ask again in a moment."
         raise Refusal("FAILED_PRECONDITION", "PAYOUT_NOT_RESERVED", detail)
-    allocations, cursor = await database.transact(lambda tx: page(tx, ALLOCATIONS, request))
+    allocations, cursor = await database.transact(
+        lambda tx: page(tx, ALLOCATIONS, request, run_of="payout_id")
+    )
     return pb.Remittance(
         payout_id=payout.id,
         merchant_id=payout.merchant_id,

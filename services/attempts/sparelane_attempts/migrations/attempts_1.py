@@ -49,6 +49,8 @@ def upgrade() -> None:
     CREATE INDEX ON mandates (customer_id);
     CREATE INDEX ON mandates (merchant_id, id);
     CREATE INDEX ON mandates (state, id);
+    CREATE INDEX ON mandates (merchant_id, state, id);
+    CREATE INDEX ON mandates (customer_reference);
     CREATE UNIQUE INDEX ON mandates (external_id, merchant_id) WHERE external_id IS NOT NULL;
     CREATE INDEX ON mandates (turn_at) WHERE turn_at IS NOT NULL;
     CREATE INDEX ON mandates (merchant_id, turn_at) WHERE turn_at IS NOT NULL;
@@ -195,6 +197,7 @@ def upgrade() -> None:
     );
     CREATE INDEX ON disputes (merchant_id, id);
     CREATE INDEX ON disputes (state, id);
+    CREATE INDEX ON disputes (merchant_id, state, id);
     CREATE INDEX ON disputes (bill_id);
     CREATE INDEX ON disputes (provider_reference);
     CREATE INDEX ON disputes (remind_at) WHERE remind_at IS NOT NULL;

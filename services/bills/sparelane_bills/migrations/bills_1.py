@@ -110,7 +110,7 @@ def upgrade() -> None:
     CREATE INDEX ON bills (merchant_id, state, id);
     CREATE INDEX ON bills (state, id);
     CREATE INDEX ON bills (updated_at);
-    CREATE INDEX ON bills (merchant_id, due_date, id);
+    CREATE INDEX ON bills (due_date, merchant_id, id);
     CREATE INDEX ON bills (merchant_id, id);
     CREATE INDEX ON bills (customer_id);
     CREATE INDEX ON bills (collect_at) WHERE lease != '';

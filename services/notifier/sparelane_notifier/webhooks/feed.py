@@ -12,7 +12,7 @@ from sparelane.notifier.v1 import webhooks_pb2 as pb
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
-from sparelane.runtime.tables import any_of
+from sparelane.runtime.tables import any_of, constant
 from sparelane_notifier.retention import refuse_archived
 from sparelane_notifier.webhooks.catalogue import CATALOGUE, check_filters, types_matching
 from sparelane_notifier.webhooks.store import (
@@ -83,7 +83,7 @@ async def list_events(tx: Tx, request: pb.ListEventsRequest) -> pb.ListEventsRes
         FEED,
         request,
         after=lambda event_id: FEED.c.id > event_id,
-        type=lambda name: any_of(FEED.c.type, types_matching([name])),
+        type=lambda name: FEED.c.type.in_([constant(t) for t in sorted(types_matching([name]))]),
         bill_id=lambda bill_id: FEED.c.subject_id == bill_id,
     )
     await refuse_archived(tx, request)

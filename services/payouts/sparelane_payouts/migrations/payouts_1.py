@@ -86,6 +86,7 @@ def upgrade() -> None:
     );
     CREATE INDEX ON refunds (merchant_id, id);
     CREATE INDEX ON refunds (state, id);
+    CREATE INDEX ON refunds (merchant_id, state, id);
     CREATE INDEX ON refunds (bill_id);
 
     CREATE TABLE duplicates (

@@ -53,6 +53,7 @@ def upgrade() -> None:
     CREATE INDEX ON cases (subject_id);
     CREATE INDEX ON cases (about_id);
     CREATE INDEX ON cases (state, id);
+    CREATE INDEX ON cases (merchant_id, state, id);
     CREATE INDEX ON cases (incident_id, id);
     CREATE INDEX ON cases (incident_id, merchant_id, opened_at) WHERE announced;
     CREATE INDEX ON cases (due_at) WHERE due_at IS NOT NULL;
