@@ -3,10 +3,9 @@ import runpy
 from pathlib import Path
 from typing import get_args
 
-from catalogue import DECLARED, TYPES
-
 from sparelane.provider.aba import file
 from sparelane.provider.store import CorrectionState
+from sparelane.runtime.catalogue import DECLARED, TYPES
 from sparelane.runtime.contracts import RPCS
 from sparelane_attempts import setup
 from sparelane_notifier.webhooks.catalogue import CATALOGUE

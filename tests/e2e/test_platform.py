@@ -1,19 +1,23 @@
-"""The examples, the archive, and a release that runs on a later one's schema."""
+"""The examples, the archive, and a release that runs on a later one's schema and events."""
 
 import json
 import re
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
-from catalogue import DECLARED
 from command_line import run, sparelane, started
 from processes import until
 from programs import needs
 from world import pick, refusal
 
-from sparelane.core.v1.core_pb2 import Events
+from sparelane.core.v1.core_pb2 import Event, Events
+from sparelane.runtime.catalogue import DECLARED
+from sparelane.runtime.clock import SandboxClock
+from sparelane.runtime.database import Database
 from sparelane_cli.stack.keys import load_keys
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -22,6 +26,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def example(world, name, *arguments):
     python = [sys.executable] * name.endswith(".py")
     return *python, EXAMPLES / name, world.stack.ready.grpc["bills"], *arguments
+
+
+async def parked(world):
+    statuses = (await world.operator.get("/v1/status"))["services"]
+    return sum(each["figures"]["parked_events"] for each in statuses)
 
 
 @needs("grpcurl")
@@ -89,8 +98,7 @@ async def test_money_moves_while_a_later_release_adds_to_every_table(world, merc
     assert states == ["COLLECTED", "RECEIVED", "COLLECTED", "COLLECTING", "COLLECTED"]
     assert await merchant.refunded() == [("succeeded", 100)]
     assert len(await merchant.paid_out()) > 1
-    statuses = (await world.operator.get("/v1/status"))["services"]
-    assert {each["figures"]["parked_events"] for each in statuses} == {0}
+    assert await parked(world) == 0
 
     # All that this file's tests have made the services say.
     said = set()
@@ -99,7 +107,34 @@ async def test_money_moves_while_a_later_release_adds_to_every_table(world, merc
             for (entry,) in await db.fetch("SELECT events FROM log"):
                 said |= {(name, e.type, e.data.TypeName()) for e in Events.FromString(entry).events}
     assert len(said) > 40
-    assert {each for each in said if not {each, ("*", *each[1:])} & DECLARED} == set()
+    unlisted = {each for each in said if not {each, ("*", *each[1:])} & DECLARED}
+    assert {name for _, name, _ in unlisted if not name.endswith("_later")} == set()
+
+
+async def test_a_later_releases_events_are_passed_over(world, merchant):
+    bill = await merchant.bill("ok")
+    about = Event(merchant_id=merchant.id, subject_id=bill["id"])
+    # No handler could read this, so one that was handed it would park it.
+    payload = SimpleNamespace(
+        DESCRIPTOR=SimpleNamespace(full_name="sparelane.later.v1.Thing"),
+        SerializeToString=lambda: b"\xff",
+    )
+
+    async def emit(name, tx):
+        for each in DECLARED:
+            if each.producer in (name, "*"):
+                tx.emit(f"{each.type}_later", payload, about)
+
+    for name, url in world.stack.database_urls.items():
+        database = Database(url, SandboxClock(None))
+        await database.transact(partial(emit, name))
+        await database.engine.dispose()
+    await merchant.post(f"/v1/bills/{bill['id']}/pay", version=1, amount_cents=10_000)
+    await world.advance()
+    assert await parked(world) == 0
+    assert await world.charges(bill) == [("succeeded", 10_000)]
+    assert "bill.collected_later" in pick(await merchant.timeline(bill), "type")
+    assert await merchant.told("bill.*") == ["bill.scheduled", "bill.collected"]
 
 
 async def test_readers_that_are_behind_the_archive_are_told(world, merchant, tmp_path):

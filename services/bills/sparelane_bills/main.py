@@ -3,6 +3,7 @@ from typing import Any
 
 from sparelane.bills.v1 import bills_pb2 as pb
 from sparelane.bills.v1 import customers_pb2
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.gauges import show_gauges
 from sparelane.runtime.merchants import await_merchants, follow_gateway
 from sparelane.runtime.service import Service
@@ -61,7 +62,7 @@ def build(service: Service) -> None:
     service.consume(
         "attempts",
         {
-            ("mandate.",): cover.note_mandate_changes,
+            types_of("mandate"): cover.note_mandate_changes,
             ("lease.answered", "lease.corrected"): leases.apply_answers,
             ("proposal.authorized",): proposals.lease_proposals,
         },

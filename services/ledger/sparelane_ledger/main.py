@@ -36,7 +36,7 @@ def build(service: Service) -> None:
     service.consume(
         "reconciler",
         {
-            ("report.", "line.rebooked"): report_lines.book_lines,
+            ("report.line_unmatched", "report.swept", "line.rebooked"): report_lines.book_lines,
             ("remittance.reported",): remittances.keep_payouts,
             **items,
         },

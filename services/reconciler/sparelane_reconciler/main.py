@@ -6,6 +6,7 @@ from sparelane.provider.profiles import Providers, Rate, connect_providers
 from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.runtime import contracts
 from sparelane.runtime.audit import check_guards
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.service import Service
 from sparelane_reconciler import (
     cases,
@@ -48,7 +49,7 @@ def build(service: Service) -> None:
                 # After that, which locks out the timer that finds a payment overdue.
                 spells.EVENTS: spells.note_payments,
                 ("case.raised", "case.cleared"): cases.note_concerns,
-                ("correction.",): cases.note_corrections,
+                types_of("correction"): cases.note_corrections,
             },
         )
     kept = partial(timelines.read_kept, service.database)

@@ -5,6 +5,7 @@ from functools import partial
 from sparelane.messages import to_message
 from sparelane.provider.settings import ProviderCallSettings
 from sparelane.reconciler.v1 import statements_pb2 as pb
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
 from sparelane.runtime.service import Service
@@ -13,7 +14,7 @@ from sparelane_reconciler.bank.store import ACCOUNTS, EXPECTED, LINES, STATEMENT
 
 
 def serve_statements(service: Service) -> None:
-    files = ("bank_file.", "bank_lines.")
+    files = types_of("bank_file", "bank_lines")
     service.consume("ledger", {("bank.posted",): expecting.note_postings})
     service.consume("attempts", {files: partial(expecting.note_bank_files, "debit")})
     service.consume(
