@@ -4,6 +4,7 @@ import itertools
 import re
 
 import pytest
+from agents import delegate
 from browser import LONG, MARKUP, RIGHT_TO_LEFT
 from payer_page import latest_code
 from world import Merchant, pick
@@ -172,3 +173,41 @@ async def test_awkward_texts_show_as_they_are_and_no_address_means_no_changes(wo
         assert (shown.count(MARKUP), LONG in shown) == (2, True)
     await tab.go(bill["payer_url"][:-1], 404)
     assert RIGHT_TO_LEFT not in await tab.text("body")
+
+
+async def test_a_mailed_link_decides_a_proposal_once(world, merchant, open_tab):
+    agent = await delegate(merchant, "ok", name=MARKUP, approval_above_cents=0)
+    refused, approved = [await agent.bill() for _ in range(2)]
+    proposals = [await agent.propose(bill) for bill in (refused, approved)]
+    await world.advance()
+    tab = await open_tab("keyboard")
+
+    for proposal, button in zip(proposals, ("Refuse", "Approve and pay $100.00"), strict=True):
+        await tab.go(f"/approve/{agent.approval_token(proposal)}")
+        assert f"{MARKUP} asks to pay $100.00" in await tab.text()
+        assert (await agent.status(proposal))[0] == "APPROVAL_REQUIRED"
+        await tab.click(button)
+        assert await tab.page.get_by_role("button").count() == 0
+
+    await world.advance()
+    assert [await world.charges(b) for b in (refused, approved)] == [[], [("succeeded", 10_000)]]
+    await tab.go(tab.page.url + "0", 404)
+
+
+async def test_a_code_decides_a_proposal_and_stops_its_agent(world, merchant, open_tab):
+    agent = await delegate(merchant, "ok", name="Bill helper", approval_above_cents=0)
+    proposal = await agent.propose(bill := await agent.bill())
+    await world.advance()
+    tab = await open_tab("phone")
+    await tab.go(bill["payer_url"])
+    assert agent.approval_token(proposal) not in await tab.page.content()
+
+    await tab.click("Approve and pay $100.00")
+    assert (await agent.status(proposal))[0] == "APPROVAL_REQUIRED"
+    await give_code(tab, agent.email, "Approve")
+    await world.advance()
+    assert await world.charges(bill) == [("succeeded", 10_000)]
+
+    await tab.click("Agents that may pay for you Bill helper")
+    await tab.click("Stop this agent")
+    assert (await merchant.get(f"/v1/agents/{agent.id}"))["state"] == "REVOKED"

@@ -20,10 +20,14 @@ _PAGE_PAYMENTS: Final = 500
 _VIOLATIONS_MAX: Final = 100
 
 
-async def list_evidence(tx: Tx, request: pb.ListEvidenceRequest) -> pb.ListEvidenceResponse:
+async def list_evidence(
+    payments: Table[P], tx: Tx, request: pb.ListEvidenceRequest
+) -> pb.ListEvidenceResponse:
     links, cursor = await page(tx, EVIDENCE, request)
     data = [to_message(pb.Evidence, link, **_sealed(link)) for link in links]
-    return pb.ListEvidenceResponse(data=data, next_cursor=cursor)
+    payment = (await payments.by_id(tx, [request.payment_id])).get(request.payment_id)
+    record = to_message(pb.ListEvidenceResponse.Record, payment) if payment else None
+    return pb.ListEvidenceResponse(data=data, next_cursor=cursor, payment=record)
 
 
 def _sealed(link: chain.Evidence) -> dict[str, str]:

@@ -65,7 +65,7 @@ def serve_payments(
         lambda requests: service.database.transact(partial(_observe, service.name, owner, requests))
     )
     service.answer(pb.ObserveRequest, lambda asked: batcher.submit(asked, len(asked.observations)))
-    service.read(pb.ListEvidenceRequest, proof.list_evidence)
+    service.read(pb.ListEvidenceRequest, partial(proof.list_evidence, owner.table))
     service.read(pb.ExportChainRequest, partial(proof.export_chain, owner.table))
     service.audits.append(partial(proof.check_chains, owner.table))
     service.consume("reconciler", {("look_up.due",): partial(_look_up, owner)})

@@ -81,7 +81,8 @@ def build(service: Service) -> None:
     service.read(pb.CheckMandatesRequest, partial(mandate_views.check_mandates, providers))
     service.timer(MANDATES, "turn_at", mandates.turn_mandates)
 
-    serve_agents(service, follow_gateway(service, policies.keep_versions))
+    approvals = serve_agents(service, follow_gateway(service, policies.keep_versions))
+    payers.serve_payers(service, providers, approvals)
     service.read(attempts_pb2.ListRetryPoliciesRequest, policies.list_policies)
 
     serve_payments(service, charges.CHARGES, providers, store.count_mandates)
@@ -96,7 +97,6 @@ def build(service: Service) -> None:
     service.read_of_bill(attempts_pb2.ListDecisionsRequest, views.list_decisions)
     _serve_disputes(service, providers)
     _serve_setups(service, providers, tokens)
-    payers.serve_payers(service, providers)
     serve_pauses(service)
     service.redo = redo.plan(providers)
 

@@ -19,12 +19,19 @@ from sparelane.runtime.tables import any_of, any_pair
 from sparelane.runtime.telemetry import trace_id
 from sparelane_reconciler import case as rules
 from sparelane_reconciler.case import Case, Incident
+from sparelane_reconciler.kinds import kind_of
 from sparelane_reconciler.store import CASES, INCIDENTS, NOTES, Note
 
 
 def case_message(case: Case, look_up_at: datetime | None, *, now: datetime) -> pb.Case:
     check_at = rules.next_check_at(case, look_up_at, now=now)
-    return to_message(pb.Case, case, next_check_at=check_at, trace_id=trace_id(case.traceparent))
+    return to_message(
+        pb.Case,
+        case,
+        next_check_at=check_at,
+        trace_id=trace_id(case.traceparent),
+        by_hand=kind_of(case.kind).by_hand,
+    )
 
 
 class Casebook:

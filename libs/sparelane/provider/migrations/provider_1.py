@@ -114,6 +114,7 @@ def upgrade() -> None:
         decided_by text NOT NULL
     );
     CREATE INDEX ON corrections (payment_id);
+    CREATE INDEX ON corrections (state, id);
     CREATE UNIQUE INDEX one_waiting_correction ON corrections (payment_id) WHERE state = 'WAITING';
 
     CREATE TABLE strays (

@@ -14,7 +14,7 @@ from sparelane_attempts.agents.store import HISTORY, PROPOSALS
 from sparelane_attempts.agents.views import Views, list_changes
 
 
-def serve_agents(service: Service, gateway: Consumer) -> None:
+def serve_agents(service: Service, gateway: Consumer) -> Approvals:
     signer = Signer(service.secret("AP2 signatures"))
     views, approvals = Views(signer), Approvals(service.secret("approval links"))
     service.history.append(HISTORY)
@@ -53,3 +53,4 @@ def serve_agents(service: Service, gateway: Consumer) -> None:
             ("lease.refused",): endings.note_refusals,
         },
     )
+    return approvals

@@ -108,7 +108,7 @@ def value_of(visit: Visit, request: Message, of: Field) -> str:
     if not (holder.HasField(slot.name) if slot.has_presence else value) or value is False:
         return ""
     if slot.is_repeated:
-        return ", ".join(value)
+        return ("\n" if of.kind == "long" else ", ").join(value)
     if slot.enum_type:
         return str(slot.enum_type.values_by_number[value].name)
     if slot.message_type:
@@ -125,6 +125,8 @@ def _set(visit: Visit, holder: Any, slot: Any, of: Field) -> None:
         raise ValueError("is needed")
     elif typed and of.kind == "select" and typed not in of.options:
         raise ValueError("is not one of the choices")
+    elif slot.is_repeated and of.kind == "long":
+        getattr(holder, slot.name).extend(filter(None, map(str.strip, typed.splitlines())))
     elif slot.is_repeated:
         getattr(holder, slot.name).extend(typed.replace(",", " ").split())
     elif slot.type == slot.TYPE_STRING:

@@ -6,12 +6,19 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 
-from sparelane_gateway.web import payer, sign_in
+from sparelane_gateway.web import console, payer, sign_in
 from sparelane_gateway.web.dashboard.sections import SECTIONS as DASHBOARD
 from sparelane_gateway.web.site import Site
 from sparelane_gateway.web.templating import ICON, STYLE, STYLE_PATH
 
-SECTIONS: Final = (sign_in.pages, payer.pages, *DASHBOARD)
+SECTIONS: Final = (
+    sign_in.pages,
+    payer.pages,
+    payer.approval_pages,
+    console.pages,
+    console.sandbox_pages,
+    *DASHBOARD,
+)
 
 
 def add_pages(app: Starlette, site: Site) -> None:

@@ -71,7 +71,7 @@ def _day(context: Context, value: str | date | Timestamp) -> str:
 @jinja2.pass_context
 def _when(context: Context, time: Timestamp | datetime) -> str:
     at = _local(context, time)
-    return f"{at:%-d %b %Y, %-I:%M} {'am' if at.hour < 12 else 'pm'}"
+    return f"{at:%-d %b %Y, %-I:%M}\N{NO-BREAK SPACE}{'am' if at.hour < 12 else 'pm'}"
 
 
 TEMPLATES: Final = jinja2.Environment(

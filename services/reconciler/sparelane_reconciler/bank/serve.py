@@ -9,6 +9,7 @@ from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
 from sparelane.runtime.service import Service
+from sparelane.runtime.tables import constant
 from sparelane_reconciler.bank import decisions, expecting, imports, store
 from sparelane_reconciler.bank.store import ACCOUNTS, EXPECTED, LINES, STATEMENTS
 
@@ -49,13 +50,21 @@ async def _list_statements(tx: Tx, request: pb.ListStatementsRequest) -> pb.List
 async def _list_lines(
     tx: Tx, request: pb.ListStatementLinesRequest
 ) -> pb.ListStatementLinesResponse:
-    rows, cursor = await page(tx, LINES, request, statement_id=store.of_statement)
+    rows, cursor = await page(
+        tx,
+        LINES,
+        request,
+        statement_id=store.of_statement,
+        state=lambda s: LINES.c.state == constant(s),
+    )
     data = [to_message(pb.StatementLine, row) for row in rows]
     return pb.ListStatementLinesResponse(data=data, next_cursor=cursor)
 
 
 async def _list_expected(tx: Tx, request: pb.ListExpectedRequest) -> pb.ListExpectedResponse:
-    rows, cursor = await page(tx, EXPECTED, request)
+    rows, cursor = await page(
+        tx, EXPECTED, request, state=lambda s: EXPECTED.c.state == constant(s)
+    )
     data = [to_message(pb.Expected, row) for row in rows]
     return pb.ListExpectedResponse(data=data, next_cursor=cursor)
 

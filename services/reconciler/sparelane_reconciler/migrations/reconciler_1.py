@@ -54,6 +54,9 @@ def upgrade() -> None:
     CREATE INDEX ON cases (about_id);
     CREATE INDEX ON cases (state, id);
     CREATE INDEX ON cases (merchant_id, state, id);
+    CREATE INDEX ON cases (owner, state, id);
+    CREATE INDEX ON cases (assignee, state, id);
+    CREATE INDEX ON cases (state, id) WHERE escalated_at IS NOT NULL;
     CREATE INDEX ON cases (incident_id, id);
     CREATE INDEX ON cases (incident_id, merchant_id, opened_at) WHERE announced;
     CREATE INDEX ON cases (due_at) WHERE due_at IS NOT NULL;
@@ -95,6 +98,7 @@ def upgrade() -> None:
         escalated_at timestamptz,
         cleared_at timestamptz
     );
+    CREATE INDEX ON incidents (state, id);
     CREATE UNIQUE INDEX one_gathering_incident ON incidents (provider, cause) WHERE gathering;
 
     CREATE TABLE timeline (

@@ -105,6 +105,7 @@ def upgrade() -> None:
         fee_cents bigint NOT NULL
     );
     CREATE INDEX ON expected (clue);
+    CREATE INDEX ON expected (state, id) WHERE state != 'MATCHED';
     CREATE INDEX ON expected (day) WHERE is_overdue;
     CREATE INDEX ON expected (other_clue) WHERE other_clue != '';
     CREATE INDEX ON expected (amount_cents, day)

@@ -55,7 +55,7 @@ def with_account(show: Callable[[Visit, PayerAccount], Awaitable[Response]]) -> 
         try:
             account = await read_account(visit)
         except Refusal as refusal:
-            return _closed(visit, refusal)
+            return closed(visit, refusal)
         await wear_brand(visit, account.access.bill.merchant_id)
         home = f"/pay/{visit.path['link']}"
         visit.values |= {"account": account, "bill": account.access.bill, "home": home}
@@ -69,7 +69,7 @@ def with_account(show: Callable[[Visit, PayerAccount], Awaitable[Response]]) -> 
     return serve
 
 
-def _closed(visit: Visit, refusal: Refusal) -> Response:
+def closed(visit: Visit, refusal: Refusal) -> Response:
     """It says nothing of the bill or the merchant."""
     visit.refusal = None
     if refusal.code == "LINK_EXPIRED":
@@ -109,7 +109,7 @@ async def send_link(visit: Visit) -> Response:
         await visit.call(pb.SendPayerLinkRequest(payer=payer_of(visit)), pb.SendPayerLinkResponse)
     except Refusal as refusal:
         if refusal.status in ("NOT_FOUND", "INVALID_ARGUMENT"):
-            return _closed(visit, refusal)
+            return closed(visit, refusal)
         visit.refusal = refusal
         return visit.render("payer/expired.html", said=wording.refusal(refusal))
     return visit.redirect(f"/pay/{visit.path['link']}/new-link")

@@ -23,6 +23,7 @@ _REFUSALS: Final = {
     "PAYMENT_IN_PROGRESS": "A payment is already under way, so nothing more was charged.",
     "STALE_VERSION": "Your payment methods have changed meanwhile. Please check them again.",
     "TERMS_CHANGED": "The terms have changed since you saw them. Please check them again.",
+    "PROPOSAL_NOT_WAITING": "That proposal has already been decided, or has ended.",
     "TOO_MANY_METHODS": "You have as many payment methods as we can keep. Remove one first.",
     "PROVIDER_UNAVAILABLE": "The payment provider is not answering. Please try again soon.",
     "NO_EMAIL": "We have no email address for you. Please ask the business to add one.",

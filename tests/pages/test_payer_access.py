@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 import pytest
+from agents import delegate
 from payer_page import PayerPage, latest_code
 from world import run_world
 
@@ -67,9 +68,10 @@ async def test_a_payer_acts_on_nothing_but_their_own(world, merchant):
         await payer.change(f"/methods/{theirs['id']}", **order),
         await payer.post(f"/methods/{theirs['id']}/cancel"),
         await payer.post("/set-up", rail="card", mandate_id=theirs["id"]),
+        await payer.post(f"/agents/{(await delegate(merchant)).id}/stop"),
     ]
 
-    assert [each.status_code for each in answers] == [404] * 3
+    assert [each.status_code for each in answers] == [404] * 4
     # Their proof is no good at a link that has been forwarded to them.
     payer.url = other["payer_url"]
     assert "Enter your code" in (await payer.post(**PAY)).text
@@ -148,16 +150,32 @@ async def test_a_proof_ends_with_time_or_a_new_address(world, merchant):
     assert (refused.status_code, "no email address" in refused.text) == (409, True)
 
 
-async def test_an_expired_link_shows_nothing_and_gets_a_fresh_one(world, merchant):
+async def test_the_page_says_so_when_it_cannot_send_a_code_or_read_the_bill(
+    world, merchant, open_tab
+):
+    payer, tab = await world.payer(bill := await merchant.bill("ok")), await open_tab("phone")
+    await tab.go(payer.url)
+    async with world.without("notifier"):
+        await tab.click("Pay $100.00 now", 503)
+        assert "could not send the email" in await tab.text()
+    async with world.without("attempts"):
+        await tab.go(payer.url, 503)
+        assert await tab.page.get_by_role("button").count() == 0
+    await merchant.cancel(bill)
+
+
+async def test_an_expired_link_shows_nothing_and_gets_a_fresh_one(world, merchant, open_tab):
     payer = await world.payer(bill := await merchant.bill("ok", draft=True))
     await payer.get("/set-up")
     await world.advance(days=91)
 
     for page in await payer.get(), await payer.get("/receipt"), await payer.post(**PAY):
         assert (page.status_code, "Water" in page.text, "$" in page.text) == (410, False, False)
-    sends = [(await payer.post("/new-link")).status_code for _ in range(6)]
-
-    assert sends == [303] * 5 + [429]
+    tab = await open_tab("phone")
+    await tab.go(payer.url, 410)
+    await tab.click("Email me a new link")
+    assert "Check your email" in await tab.text()
+    assert [(await payer.post("/new-link")).status_code for _ in range(5)] == [303] * 4 + [429]
     fresh = (await merchant.refresh(bill))["payer_url"]
     assert fresh in world.mail(payer.email)[-1].text
     assert bill["external_id"] in (await world.http.get(fresh)).text
