@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict
-from sparelane.client.models import DeploymentStatus
 
+from sparelane.client.models import DeploymentStatus
 from sparelane.json_shapes import writer
 from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client

@@ -1,11 +1,7 @@
 """A merchant's main tasks, each at a desktop, on a phone or with only a keyboard."""
 
 import csv
-import os
-import signal
-import zipfile
 
-import httpx
 import openpyxl
 import pytest
 from browser import LONG, MARKUP, RIGHT_TO_LEFT

@@ -13,9 +13,9 @@ from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import SETTINGS
 from sparelane.runtime.reads import get, is_owned, page
+from sparelane.runtime.tables import constant
 from sparelane.runtime.writes import Command
 from sparelane_bills.store import CUSTOMERS, Customer
-from sparelane.runtime.tables import constant
 
 _FOUND_MAX: Final = 20
 _LAST_CHARACTER: Final = chr(0x10FFFF)

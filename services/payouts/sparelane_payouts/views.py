@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-
 from datetime import date
+
 import sqlalchemy as sa
 
 from sparelane.messages import to_message

@@ -5,7 +5,6 @@ from typing import Final, NamedTuple
 
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
-from sparelane.bills.v1.erasures_pb2 import Erasure
 
 from sparelane.attempts.v1.agents_pb2 import Agent, Proposal
 from sparelane.attempts.v1.attempts_pb2 import Attempt
@@ -13,6 +12,7 @@ from sparelane.attempts.v1.disputes_pb2 import Dispute
 from sparelane.attempts.v1.mandates_pb2 import Mandate
 from sparelane.attempts.v1.setups_pb2 import Setup
 from sparelane.bills.v1.bills_pb2 import Bill
+from sparelane.bills.v1.erasures_pb2 import Erasure
 from sparelane.payouts.v1.accounts_pb2 import PayoutAccount
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.cases_pb2 import Case

@@ -37,12 +37,17 @@ async def add_merchant(visit: Visit) -> Form:
         request=pb.CreateMerchantRequest(time_zone=SYDNEY.key),
         fields=[
             Field("name", "Name", hint="As its payers know it."),
-            Field("time_zone", "Time zone", hint="Due dates are in this zone. It cannot be changed."),
+            Field(
+                "time_zone", "Time zone", hint="Due dates are in this zone. It cannot be changed."
+            ),
             Field("person", "First admin", hint="Who will hold its first key.", required=False),
         ],
         submit="Add merchant",
         back="/dashboard",
         done=lambda made: visit.render(
-            "dashboard/secret.html", what="API key", secret=made.api_key, back=f"/dashboard/{made.id}"
+            "dashboard/secret.html",
+            what="API key",
+            secret=made.api_key,
+            back=f"/dashboard/{made.id}",
         ),
     )

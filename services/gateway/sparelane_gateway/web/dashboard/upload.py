@@ -55,7 +55,9 @@ class _Api:
         self._visit = visit
 
     async def get(self, path: str, **query: str) -> Json:
-        return await self._call(pb.ListBillsRequest(external_id=query["external_id"]), pb.ListBillsResponse)
+        return await self._call(
+            pb.ListBillsRequest(external_id=query["external_id"]), pb.ListBillsResponse
+        )
 
     async def batch(self, path: str, kind: str, items: list[Json], **options: bool) -> list[Json]:
         own = {"merchant_id": self._visit.merchant_id}
