@@ -39,7 +39,7 @@ class Listener:
 
     def __init__(self, lab, service, poison=None):
         self.lab, self.service, self.poison, self.seen = lab, service, poison, set()
-        self.consumer = service.consume("bills", {("thing.",): self.handle})
+        self.consumer = service.consume("bills", {("thing.happened",): self.handle})
 
     @classmethod
     async def make(cls, lab, poison=None, **settings):

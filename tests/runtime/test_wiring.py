@@ -3,6 +3,8 @@ import sys
 import pytest
 import sqlalchemy as sa
 
+from sparelane.runtime.catalogue import TYPES
+from sparelane.runtime.consumer import ANY_TYPE
 from sparelane.runtime.contracts import EVERYONE, RPCS
 from sparelane.runtime.migrate import migrate
 from sparelane.runtime.permissions import READS
@@ -24,6 +26,9 @@ async def test_a_service_serves_its_contract_from_the_tables_that_it_migrates(la
     serve_runtime(service)
     assert set(service.handlers) == {rpc for rpc in RPCS if rpc.owner in (name, EVERYONE)}
     assert {each.producer for each in service.consumers} == set(READS[name])
+    # A handler would wait for ever for a type that is misspelt, or is only the start of one.
+    taken = {each for consumer in service.consumers for each in consumer.types}
+    assert taken.union(*service.redo.handlers, *service.redo.after_inputs) - TYPES <= {ANY_TYPE}
 
     await migrate(name, service.settings.database_url.get_secret_value())
     stored = sa.MetaData()

@@ -18,6 +18,7 @@ from sparelane.provider.payment import ABANDONED, RESTORED, P
 from sparelane.provider.profiles import Providers
 from sparelane.provider.store import CALLS
 from sparelane.rows import replace
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import Condition, any_of, constant
@@ -51,9 +52,9 @@ class Told(NamedTuple):
 
 def handlers(owner: Owner[P]) -> Handlers:
     return {
-        ("pause.",): pauses.redo,
-        ("bank_file.",): bank_files.redo_files,
-        ("bank_lines.",): partial(bank_files.redo_lines, owner),
+        types_of("pause"): pauses.redo,
+        types_of("bank_file"): bank_files.redo_files,
+        types_of("bank_lines"): partial(bank_files.redo_lines, owner),
     }
 
 

@@ -14,8 +14,9 @@ class Declared(NamedTuple):
 
 
 def _read() -> Iterator[Declared]:
-    for family in events_pb2.DESCRIPTOR.message_types_by_name.values():
-        options: Any = family.GetOptions().Extensions
+    file: Any = events_pb2.DESCRIPTOR
+    for family in file.message_types_by_name.values():
+        options = family.GetOptions().Extensions
         for field in family.fields:
             name = f"{options[events_pb2.family]}.{field.name}"
             for producer in options[events_pb2.producers]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple
@@ -23,6 +23,8 @@ Handle = Callable[[Tx, list[Event]], Awaitable[None]]
 Handlers = Mapping[tuple[str, ...], Handle]
 Transact = Callable[[Callable[[Tx], Awaitable[None]]], Awaitable[None]]
 
+# Those of later releases too, so only for a handler that reads no payload.
+ANY_TYPE: Final = "*"
 BATCH_EVENTS_MAX: Final = 2000
 # Entries beyond these are dropped, and read from the producer when their turn comes.
 INBOX_BYTES_MAX: Final = 32 * 2**20
@@ -58,6 +60,10 @@ class LogDiverged(Exception):
     """The producer's log is not the one that was being read, as when its database is made anew."""
 
 
+def is_among(event: Event, types: Container[str]) -> bool:
+    return event.type in types or ANY_TYPE in types
+
+
 class Consumer:
     def __init__(
         self,
@@ -70,7 +76,7 @@ class Consumer:
         self._database = database
         self._client = client
         self._handlers: list[tuple[tuple[str, ...], Handle]] = []
-        self._types: tuple[str, ...] = ()
+        self.types: set[str] = set()
         self.add(handlers)
         self._inbox: deque[LogEntry] = deque(maxlen=INBOX_ENTRIES_MAX)
         self._arrived = asyncio.Event()
@@ -78,7 +84,7 @@ class Consumer:
 
     def add(self, handlers: Handlers) -> None:
         self._handlers += handlers.items()
-        self._types += tuple(prefix for prefixes in handlers for prefix in prefixes)
+        self.types.update(*handlers)
 
     async def start(self, tx: Tx) -> None:
         await CURSORS.insert(tx, [Cursor(producer=self.producer)], on_conflict="DO NOTHING")
@@ -140,7 +146,7 @@ class Consumer:
         return cursor
 
     def wants(self, event: Event) -> bool:
-        return event.type.startswith(self._types)
+        return is_among(event, self.types)
 
     @staticmethod
     def _take(entries: deque[LogEntry]) -> list[Numbered]:
@@ -211,8 +217,8 @@ class Consumer:
 
     async def _handle(self, events: list[Event], tx: Tx) -> None:
         tx.trace.follow(events)
-        for prefixes, handle in self._handlers:
-            if matching := [event for event in events if event.type.startswith(prefixes)]:
+        for types, handle in self._handlers:
+            if matching := [event for event in events if is_among(event, types)]:
                 await handle(tx, matching)
 
     async def _retry_parked(self) -> None:

@@ -185,8 +185,8 @@ def _by_handler(handlers: Handlers, events: list[Event]) -> Iterator[tuple[Handl
     handled = (
         (handle, event)
         for event in events
-        for prefixes, handle in handlers.items()
-        if event.type.startswith(prefixes)
+        for types, handle in handlers.items()
+        if event.type in types
     )
     for handle, run in groupby(handled, key=lambda pair: pair[0]):
         yield handle, [event for _, event in run]

@@ -187,7 +187,7 @@ class Service:
             self.handlers[many] = partial(writer.many, many.response)
 
     def consume(self, producer: str, handlers: Handlers) -> Consumer:
-        """Hands each handler the events whose types begin with one of its prefixes.
+        """Hands each handler the events that have exactly one of its types.
 
         It gets each once, and in order. One subject's events should all go to one handler.
         """

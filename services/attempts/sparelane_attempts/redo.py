@@ -14,6 +14,7 @@ from sparelane.provider import redo
 from sparelane.provider.payment import LOST
 from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.database import Tx
 from sparelane.runtime.service import Redo
 from sparelane_attempts.agents import redo as agents
@@ -56,9 +57,9 @@ def plan(providers: Providers) -> Redo:
 
     return Redo(
         handlers={
-            ("mandate.",): _redo_mandates,
+            types_of("mandate"): _redo_mandates,
             (*_SAID, "lease.answered"): partial(_redo_attempts, providers),
-            ("dispute.",): _redo_disputes,
+            types_of("dispute"): _redo_disputes,
             **agents.HANDLERS,
             ("attempt.charged_back", "attempt.reinstated"): _redo_chargebacks,
             **redo.handlers(CHARGES),

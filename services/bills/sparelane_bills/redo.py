@@ -7,6 +7,7 @@ from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, from_message, instant
 from sparelane.rows import replace
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import settings_of
 from sparelane.runtime.service import Redo
@@ -122,4 +123,6 @@ def _follow(bill: Bill, event: Event) -> Bill:
     )
 
 
-REDO: Final = Redo({("bill.", "lease.issued", "lease.recalled"): _redo_bills}, calls=_CALLS)
+REDO: Final = Redo(
+    {(*types_of("bill"), "lease.issued", "lease.recalled"): _redo_bills}, calls=_CALLS
+)

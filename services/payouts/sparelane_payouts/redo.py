@@ -13,6 +13,7 @@ from sparelane.provider.bank_accounts import Vault
 from sparelane.provider.payment import LOST
 from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
 from sparelane.runtime.service import Redo, Service
@@ -55,12 +56,12 @@ def plan(service: Service, providers: Providers, store_answers: funding.StoreAns
             await store_answers(tx, await funding.ask_ledger(service.client, drafts, behind))
 
     c = DISBURSEMENTS.c
-    shared = {("payout_account.",): _redo_accounts, **redo.handlers(SENDING)}
-    payouts: Handlers = {("payout.",): partial(_redo_payouts, providers)}
+    shared = {types_of("payout_account"): _redo_accounts, **redo.handlers(SENDING)}
+    payouts: Handlers = {types_of("payout"): partial(_redo_payouts, providers)}
     return Redo(
         handlers={
             **payouts,
-            ("refund.",): partial(_redo_refunds, service, providers),
+            types_of("refund"): partial(_redo_refunds, service, providers),
             ("payment.reported",): partial(_redo_reports, providers),
             **shared,
         },

@@ -7,6 +7,7 @@ from sparelane.reconciler.v1 import reconciler_pb2 as pb
 from sparelane.runtime import contracts
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.catalogue import types_of
+from sparelane.runtime.consumer import ANY_TYPE
 from sparelane.runtime.service import Service
 from sparelane_reconciler import (
     cases,
@@ -44,7 +45,7 @@ def build(service: Service) -> None:
         service.consume(
             producer,
             {
-                ("",): partial(timelines.keep_events, producer),
+                (ANY_TYPE,): partial(timelines.keep_events, producer),
                 ("payment.unresolved", "payment.resolved"): watches.note_payments,
                 # After that, which locks out the timer that finds a payment overdue.
                 spells.EVENTS: spells.note_payments,

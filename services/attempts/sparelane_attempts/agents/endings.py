@@ -14,6 +14,7 @@ BILL_CHANGES = (
     "bill.amended",
     "bill.cancel_requested",
     "bill.collected",
+    "bill.collected_after_cancel",
     "bill.partially_collected",
     "bill.paid_elsewhere",
     "bill.external_payment_reversed",

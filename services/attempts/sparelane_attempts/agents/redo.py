@@ -8,6 +8,7 @@ from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, from_message, optional_instant
 from sparelane.rows import replace
+from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
 from sparelane.runtime.tables import any_of
@@ -60,4 +61,4 @@ async def _redo_proposals(tx: Tx, events: list[Event]) -> None:
             book.move(book.proposals[told.id], _TRIGGERS[event.type], told.reason)
 
 
-HANDLERS: Final[Handlers] = {("agent.",): _redo_agents, tuple(_TRIGGERS): _redo_proposals}
+HANDLERS: Final[Handlers] = {types_of("agent"): _redo_agents, tuple(_TRIGGERS): _redo_proposals}

@@ -34,8 +34,8 @@ def handlers(producer: str) -> Handlers:
 
 async def append(tx: Tx, events: list[Event]) -> None:
     """Queues each event for the endpoints that want it."""
-    # Consumers match by prefix, and some cases are no merchant's.
-    if not (events := [each for each in events if each.type in CATALOGUE and each.merchant_id]):
+    # Some cases are no merchant's.
+    if not (events := [each for each in events if each.merchant_id]):
         return
     theirs = any_of(ENDPOINTS.c.merchant_id, {event.merchant_id for event in events})
     listeners = defaultdict(list)
