@@ -6,11 +6,13 @@ With PAGE_SHOTS=DIR, each is also saved there as a picture, at both widths.
 import itertools
 import os
 import re
+import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from axe_playwright_python.async_playwright import Axe
+from playwright.async_api import async_playwright
 
 CHROMIUM_FLAGS = [
     "--disable-background-networking",
@@ -36,6 +38,16 @@ _PARTS = """() => [...new Set([...document.body.querySelectorAll("*")].map(
     .join(" ")))]"""
 _OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 _axe, _judged, _shots = Axe(), set(), itertools.count(1)
+
+
+@asynccontextmanager
+async def run_chromium():
+    async with async_playwright() as playwright:
+        path = shutil.which("chromium")
+        async with await playwright.chromium.launch(
+            executable_path=path, args=CHROMIUM_FLAGS
+        ) as browser:
+            yield browser
 
 
 class Tab:

@@ -1,9 +1,7 @@
-import shutil
 from contextlib import AsyncExitStack
 
 import pytest
-from browser import CHROMIUM_FLAGS, Tab
-from playwright.async_api import async_playwright
+from browser import Tab, run_chromium
 from programs import needs
 from world import run_world
 
@@ -35,12 +33,8 @@ async def world(identity_provider):
 
 @pytest.fixture(scope="package")
 async def chromium():
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS
-        )
+    async with run_chromium() as browser:
         yield browser
-        await browser.close()
 
 
 @pytest.fixture
