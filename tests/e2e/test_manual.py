@@ -61,7 +61,7 @@ async def test_the_readme_leads_to_a_collected_bill_in_a_browser(world, shell):
             assert (await navigation.value).ok, await page.inner_text("main")
         timeline = await page.inner_text(".timeline")
     assert "$123.45 was collected" in timeline
-    assert "paid out" in timeline
+    assert "payout of $121.40 arrived" in timeline
     assert await world.charges({"id": page.url.rpartition("/")[2]}) == [("succeeded", 12_345)]
     told = await shell("\n".join(re.findall(r"`(\./run .+?)`", section)))
     assert "bill.collected" in told
