@@ -65,7 +65,7 @@ def _filtered(rpc: Rpc, path: str, known: Mapping[str, str]) -> Iterator[tuple[s
     yield path, url
     for name, field in () if in_path else fields.items():
         if field.enum_type:
-            for value in field.enum_type.values[1:]:
-                yield f"{path}?{name}={value.name}", url.update_query({name: value.name})
+            for choice in field.enum_type.values[1:]:
+                yield f"{path}?{name}={choice.name}", url.update_query({name: choice.name})
         elif (value := own[name]) and name not in (*needed, "merchant_id"):
             yield f"{path}?{name}", url.update_query({name: value})

@@ -2,12 +2,11 @@
 
 import hashlib
 import secrets
-from collections.abc import Collection, Mapping
-from datetime import tzinfo
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from itertools import count
 from typing import Any, Final
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from google.protobuf.message import Message
 from starlette.datastructures import FormData
@@ -21,12 +20,13 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.runtime import contracts
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.client import TIMEOUT_SECONDS
+from sparelane_gateway.csv_route import CsvRoute
 from sparelane_gateway.problems import problem_of
 from sparelane_gateway.web.site import Site
 from sparelane_gateway.web.templating import TEMPLATES
 
 PAGE_ROWS: Final = 25
-_find: Final = cache(contracts.find)
+_find: Final[Callable[..., contracts.Rpc]] = cache(contracts.find)
 
 
 class Visit:
@@ -42,7 +42,7 @@ class Visit:
         self.key: str | None = None
         # Put into every request that has the field.
         self.merchant_id = ""
-        self.zone: tzinfo = SYDNEY
+        self.zone = SYDNEY
         # For every template. An error is shown in `layout`.
         self.values: dict[str, Any] = {"layout": "card.html"}
         # To be set by the answer. An empty value removes one.
@@ -88,6 +88,10 @@ class Visit:
         unknown = self.refusal and self.refusal.status in ("UNAVAILABLE", "INTERNAL")
         return self.field("once") if unknown else self._once
 
+    def continue_form(self) -> None:
+        """The next page is another step of the form that was sent, and can act only as that."""
+        self._once = self.field("once")
+
     async def call(
         self,
         request: Message,
@@ -129,6 +133,15 @@ class Visit:
         """The page of a list that the address names, for `ui.table`."""
         request.limit, request.cursor = PAGE_ROWS, self.query.get("cursor", "")
         return await self.call(request, response, to=to)
+
+    async def download(self, request: type[Message], name: str) -> Response:
+        """A report as the API's CSV, for the fields that the path gives."""
+        assert self.key
+        fields = "".join(f"/{{{field}}}" for field in self.path)
+        route = CsvRoute(self.site.service, _find(request), fields)
+        response = await route.respond(self.request, self.key)
+        response.headers["Content-Disposition"] = f'attachment; filename="{quote(name)}"'
+        return response
 
     def choice(self, name: str, enum: Any) -> Any:
         """The value of `enum` that the query names, or None."""

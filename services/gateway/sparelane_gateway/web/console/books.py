@@ -10,10 +10,8 @@ from sparelane.ledger.v1.ledger_pb2 import GetTrialBalanceRequest, TrialBalance
 from sparelane.ledger.v1.period_books_pb2 import ListLatePostingsRequest
 from sparelane.money import dollars
 from sparelane.reconciler.v1 import periods_pb2 as pb
-from sparelane.runtime import contracts
 from sparelane.runtime.validation import invalid
 from sparelane.words import count
-from sparelane_gateway.csv_route import CsvRoute
 from sparelane_gateway.web.console.frame import pages
 from sparelane_gateway.web.forms import Field, Form
 from sparelane_gateway.web.visit import Visit
@@ -62,13 +60,7 @@ async def period(visit: Visit) -> Response:
 def _download(name: str, request: type[Message]) -> None:
     @pages.get(f"/periods/{{period}}/{name}.csv")
     async def download(visit: Visit) -> Response:
-        assert visit.key
-        route = CsvRoute(visit.site.service, contracts.find(request), "/{period}")
-        response = await route.respond(visit.request, visit.key)
-        # The service has accepted the period, so it is safe in a header.
-        file = f"{visit.path['period']}-{name}.csv"
-        response.headers["Content-Disposition"] = f'attachment; filename="{file}"'
-        return response
+        return await visit.download(request, f"{visit.path['period']}-{name}.csv")
 
 
 _download("report", pb.GetPeriodReportRequest)

@@ -10,8 +10,6 @@ from sparelane.money import dollars
 from sparelane.payouts.v1 import accounts_pb2
 from sparelane.payouts.v1 import payouts_pb2 as pb
 from sparelane.refusal import not_found
-from sparelane.runtime import contracts
-from sparelane_gateway.csv_route import CsvRoute
 from sparelane_gateway.web.dashboard.frame import at, pages, then_to
 from sparelane_gateway.web.forms import Field, Form
 from sparelane_gateway.web.visit import Visit
@@ -58,14 +56,8 @@ async def payout(visit: Visit) -> Response:
 
 @pages.get("/payouts/{payout_id}/remittance.csv")
 async def remittance(visit: Visit) -> Response:
-    assert visit.key
-    rpc = contracts.find(ledger_pb2.GetRemittanceRequest)
-    route = CsvRoute(visit.site.service, rpc, "/{merchant_id}/{payout_id}")
-    response = await route.respond(visit.request, visit.key)
-    # The payout exists, so its id is safe in a header.
     name = f"remittance-{visit.path['payout_id']}.csv"
-    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
-    return response
+    return await visit.download(ledger_pb2.GetRemittanceRequest, name)
 
 
 @pages.form("/payouts/new")
