@@ -45,21 +45,11 @@ class _Counted:
             pass
 
 
-def serve_http(service: Service, app: Any) -> None:
-    settings = HttpSettings()
-    folder = settings.http_tls_dir
-    if folder:
-        certificates = tls.Certificates(folder, "SPARELANE_HTTP_TLS_DIR", mutual=False)
-        service.loops["HTTP certificate"] = certificates.watch
-        # A new worker reads the files and listens beside the old one, which then drains.
-        certificates.on_change.append(lambda: server.reload())  # type: ignore[no-untyped-call]
-    elif not tls.is_loopback(settings.http_listen):
-        raise Misconfigured(
-            "SPARELANE_HTTP_LISTEN is not on loopback, so it needs TLS: set SPARELANE_HTTP_TLS_DIR."
-        )
-    host, _, port = settings.http_listen.rpartition(":")
-    server = Server(
-        counted := _Counted(app),
+def http_server(app: Any, address: str, folder: Path | None = None) -> Server:
+    """`folder` holds its certificate."""
+    host, _, port = address.rpartition(":")
+    return Server(
+        app,
         address=host.strip("[]"),
         port=int(port),
         interface=Interfaces.ASGINL,
@@ -73,6 +63,21 @@ def serve_http(service: Service, app: Any) -> None:
         # Merchants' older systems have no TLS 1.3.
         ssl_protocol_min=SSLProtocols.tls12,
     )
+
+
+def serve_http(service: Service, app: Any) -> None:
+    settings = HttpSettings()
+    folder = settings.http_tls_dir
+    if folder:
+        certificates = tls.Certificates(folder, "SPARELANE_HTTP_TLS_DIR", mutual=False)
+        service.loops["HTTP certificate"] = certificates.watch
+        # A new worker reads the files and listens beside the old one, which then drains.
+        certificates.on_change.append(lambda: server.reload())  # type: ignore[no-untyped-call]
+    elif not tls.is_loopback(settings.http_listen):
+        raise Misconfigured(
+            "SPARELANE_HTTP_LISTEN is not on loopback, so it needs TLS: set SPARELANE_HTTP_TLS_DIR."
+        )
+    server = http_server(counted := _Counted(app), settings.http_listen, folder)
     listening = asyncio.Event()
     server.on_startup(listening.set)
     running: list[asyncio.Task[None]] = []

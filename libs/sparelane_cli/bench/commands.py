@@ -55,6 +55,37 @@ def telemetry(
 
 
 @bench.command()
+def intake(bills: Size = 5_000, as_json: AsJson = False) -> None:
+    """Time single bills against an empty route, and batches by REST, gRPC and file."""
+    from sparelane_cli.bench.intake import bench_intake, describe
+
+    _report(bench_intake(bills), describe, as_json)
+
+
+@bench.command()
+def latency(
+    calls: Size = 100,
+    bills: Annotated[int, typer.Option(metavar="N", min=1, help="In the bill run.")] = 10_000,
+    as_json: AsJson = False,
+) -> None:
+    """Time one bill's collection on an idle stack, and submissions during a bill run."""
+    from sparelane_cli.bench.latency import bench_latency, describe
+
+    _report(bench_latency(calls, bills), describe, as_json)
+
+
+@bench.command()
+def idle(
+    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="To measure for.")] = 30,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the CPU that a stack uses with nothing to do."""
+    from sparelane_cli.bench.idle import bench_idle, describe
+
+    _report(bench_idle(seconds), describe, as_json)
+
+
+@bench.command()
 def proposals(calls: Size = 2_000, as_json: AsJson = False) -> None:
     """Time agents' single proposals against single bill submissions."""
     from sparelane_cli.bench.proposals import bench_proposals, describe

@@ -78,27 +78,27 @@ async def bench_imports(rows: int) -> Timings:
             imports = {}
             for kind, make_row in ROWS.items():
                 path = Path(folder, f"{kind}.csv")
-                _write(path, make_row, rows)
+                write_rows(path, make_row, rows)
                 say(f"Timing the import of {count(rows, kind.removesuffix('s'))}")
-                imports[kind] = await _time_import(merchant, kind, path, rows)
+                imports[kind] = await time_import(merchant, kind, path, rows)
                 # What follows from one import is not charged to the next.
                 await rehearsal.advance(rehearsal.today)
-            _write(path, ROWS["payments"], 1)
-            start_up = await _time_import(merchant, "payments", path, 1)
+            write_rows(path, ROWS["payments"], 1)
+            start_up = await time_import(merchant, "payments", path, 1)
             say("Timing the lists")
             lists = await _time_lists(rehearsal, merchant, rows)
             violations = await rehearsal.count_violations()
     return Timings(rows, start_up.seconds, imports, lists, violations)
 
 
-def _write(path: Path, make_row: Callable[[int], dict[str, str]], rows: int) -> None:
+def write_rows(path: Path, make_row: Callable[[int], dict[str, str]], rows: int) -> None:
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(make_row(1)))
         writer.writeheader()
         writer.writerows(map(make_row, range(1, rows + 1)))
 
 
-async def _time_import(merchant: Api, kind: str, path: Path, rows: int) -> Timing:
+async def time_import(merchant: Api, kind: str, path: Path, rows: int) -> Timing:
     command = sys.executable, "-m", "sparelane_cli", kind, "import", str(path), "--json"
     env = os.environ | {"SPARELANE_URL": merchant.url, "SPARELANE_API_KEY": merchant.key}
     started, peak_bytes = time.perf_counter(), 0
