@@ -28,6 +28,35 @@ async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
 
 
 @pytest.mark.slow
+async def test_intake_is_timed_beside_an_empty_route_and_in_each_kind_of_batch():
+    ended = await sparelane("bench", "intake", "--bills", "64", "--json")
+
+    assert (ended.status, ended.json["violations"]) == (0, 0), ended.stderr
+    result = ended.json
+    assert 0 < result["ratio"] < 1
+    baselines = {name: each["baseline_per_second"] for name, each in result["batches"].items()}
+    assert baselines == dict.fromkeys(("rest", "grpc", "file"), result["per_second"])
+
+
+@pytest.mark.slow
+async def test_a_collection_is_timed_alone_and_submissions_during_a_run():
+    ended = await sparelane("bench", "latency", "--calls", "3", "--bills", "600", "--json")
+
+    assert (ended.status, ended.json["violations"]) == (0, 0), ended.stderr
+    result, run = ended.json, ended.json["during_run"]
+    assert result["ratio"] == pytest.approx(result["submit_ms"] / result["collect_ms"], abs=0.01)
+    assert 0 < run["median_ms"] <= run["p99_ms"]
+
+
+@pytest.mark.slow
+async def test_an_idle_stack_is_measured():
+    ended = await sparelane("bench", "idle", "--seconds", "1", "--json")
+
+    assert (ended.status, ended.json["violations"]) == (0, 0), ended.stderr
+    assert set(ended.json["processes"]) == {*SERVICES, "postgres", "nats"}
+
+
+@pytest.mark.slow
 async def test_proposals_are_timed_beside_bill_submissions():
     ended = await sparelane("bench", "proposals", "--calls", "64", "--json")
 
