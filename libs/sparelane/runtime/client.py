@@ -1,9 +1,10 @@
 """Calls to the services."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import cache
-from typing import Any, Final, cast, get_args
+from typing import TYPE_CHECKING, Any, Final, cast, get_args
 
 import grpc
 from google.protobuf.message import Message
@@ -12,8 +13,12 @@ from google.rpc import error_details_pb2, status_pb2
 from sparelane.messages import M
 from sparelane.refusal import Refusal, Status
 from sparelane.runtime import contracts, permissions, telemetry
-from sparelane.runtime.faults import log
-from sparelane.runtime.tls import Certificates
+
+# Commands call services too, and should not wait for a service's libraries to load.
+if TYPE_CHECKING:
+    from sparelane.runtime.tls import Certificates
+
+log = logging.getLogger("sparelane")
 
 MESSAGE_BYTES_MAX: Final = 32 * 2**20
 TIMEOUT_SECONDS: Final = 20.0
@@ -51,7 +56,7 @@ class Client:
         key: str,
         *,
         service: str = "",
-        certificates: Certificates | None = None,
+        certificates: "Certificates | None" = None,
     ) -> None:
         """`service` is the one whose key this is, if it is no person's."""
         self.targets = targets

@@ -1,7 +1,7 @@
 """Checks the promises on a running stack."""
 
 import asyncio
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import aiohttp
 
@@ -9,12 +9,14 @@ from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.refusal import Refusal
 from sparelane.runtime.client import Client
 from sparelane.runtime.sweeps import Sweep, progress, until_at_rest
-from sparelane.runtime.tls import Certificates
 from sparelane_cli.audit import after, allocations, authority, balances, once, outcomes, payouts
 from sparelane_cli.audit.gather import gather_facts, gather_own_violations
 from sparelane_cli.errors import Failure
 from sparelane_cli.stack.ready import Ready
 from sparelane_cli.status import read_status
+
+if TYPE_CHECKING:
+    from sparelane.runtime.tls import Certificates
 
 CHECKS: Final = (
     authority.check_charges,
@@ -44,7 +46,7 @@ _READINGS_MAX: Final = 5
 
 
 async def audit(
-    ready: Ready, *, wait_seconds: float = 60, certificates: Certificates | None = None
+    ready: Ready, *, wait_seconds: float = 60, certificates: "Certificates | None" = None
 ) -> list[Violation]:
     """Judges only a reading in which nothing moved. `wait_seconds` bounds each wait for rest."""
     client = Client(ready.grpc, ready.operator_key, certificates=certificates)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Final, cast
 
 import msgspec
@@ -41,7 +42,6 @@ class Route:
         self.method = method
         self.path = path
         self.path_fields = tuple(re.findall(r"{(\w+)}", path))
-        self.input = TypeAdapter(shapes.request_shape(rpc.request.DESCRIPTOR, self.path_fields))
         self._service = service
         # The gateway's own calls come by it again, and must count against the key's rate once.
         keys = service.authenticator
@@ -51,6 +51,11 @@ class Route:
         self._timeout = (
             _SANDBOX_TIMEOUT_SECONDS if path.startswith(SANDBOX_PATHS) else TIMEOUT_SECONDS
         )
+
+    @cached_property
+    def input(self) -> TypeAdapter[Any]:
+        """Made at its first use: all of them together were a fifth of the gateway's start."""
+        return TypeAdapter(shapes.request_shape(self.rpc.request.DESCRIPTOR, self.path_fields))
 
     async def serve(self, request: Request) -> Response:
         key = bearer_key(request.headers.get("authorization", ""))
