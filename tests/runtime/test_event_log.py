@@ -1,6 +1,9 @@
 import asyncio
+from contextlib import suppress
 
+import nats
 import pytest
+from nats.js.errors import NotFoundError
 from processes import until
 
 from sparelane.core.v1.core_pb2 import Concern, Event, Events
@@ -8,6 +11,7 @@ from sparelane.messages import data_of
 from sparelane.runtime import consumer, log
 from sparelane.runtime.consumer import LogDiverged
 from sparelane.runtime.parking import frozen
+from sparelane.runtime.permissions import stream
 
 
 async def emit(service, *names, fail=False):
@@ -103,6 +107,30 @@ async def test_events_arrive_without_a_broker(lab, producer, monkeypatch):
     await lab.start(listener.service)
     await emit(producer, "a1", "a2")
     assert await listener.heard(through="a2") == ["a1", "a2"]
+
+
+async def test_a_lost_subscription_is_made_again(lab, producer, monkeypatch):
+    monkeypatch.setattr(consumer, "SILENCE_SECONDS", 0.05)
+    listener = await Listener.make(lab)
+    await lab.start(listener.service)
+    async with await nats.connect(lab.servers.nats_url) as admin:
+        jetstream = admin.jetstream()
+
+        async def subscriptions():
+            async with asyncio.timeout(60):
+                while True:
+                    with suppress(NotFoundError):
+                        if found := await jetstream.consumers_info(stream("bills")):
+                            return found
+                    await asyncio.sleep(0.02)
+
+        for lost in await subscriptions():
+            # An earlier test's may expire meanwhile.
+            with suppress(NotFoundError):
+                await jetstream.delete_consumer(stream("bills"), lost.name)
+        await emit(producer, "a1")
+        assert await listener.heard(through="a1") == ["a1"]
+        assert await subscriptions()
 
 
 async def test_lost_repeated_and_shuffled_entries_are_applied_once_in_order(lab, producer):

@@ -71,6 +71,8 @@ class Dispatcher(Generic[P]):
         # An open breaker holds back every send, and no question.
         held = sa.case((due.earliest.is_not(None), sa.func.greatest(due.earliest, self._retry_at)))
         self.next_at = held if self._is_guarded else due.earliest
+        claimed = sa.exists().where(CALLS.c.claimed_by.is_not(None))
+        self._outlook = sa.select(self.next_at, self._retry_at, claimed)
         self._capacity = capacity
         self._strikes_max = ProviderCallSettings().breaker_strikes
         self._in_flight: dict[int, asyncio.Task[None]] = {}
@@ -102,7 +104,7 @@ class Dispatcher(Generic[P]):
                     for each in claimed:
                         self._in_flight[each.call.id] = asyncio.create_task(self._make(each))
                 if seconds:
-                    await wait(woken, min(seconds, _SWEEP_SECONDS))
+                    await wait(woken, seconds)
 
     async def drain(self) -> None:
         """Claims no more, and stores the answers in flight, so that a stop leaves none UNKNOWN."""
@@ -111,13 +113,15 @@ class Dispatcher(Generic[P]):
 
     async def _claim(self, most: int, tx: Tx) -> tuple[list[_Claimed], float]:
         """The calls to make, and how long there is nothing to do."""
-        next_at, retry_at = (await tx.db.execute(sa.select(self.next_at, self._retry_at))).one()
+        next_at, retry_at, any_claimed = (await tx.db.execute(self._outlook)).one()
         calls, probing = [], False
         if next_at and next_at <= tx.now:
             probing = self._is_guarded and retry_at is not None
             calls = await self._due.draw(tx, 1 if probing else most)
         if not calls:
-            return [], sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
+            seconds = sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
+            # Nothing tells of a replica that dies with a call in hand.
+            return [], min(seconds, _SWEEP_SECONDS) if any_claimed else seconds
 
         if self._is_guarded:
             claimed = await self._submit(

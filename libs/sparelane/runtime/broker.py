@@ -9,7 +9,7 @@ import nats
 from google.protobuf.message import DecodeError
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
-from nats.js.api import DeliverPolicy
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from sparelane.core.v1.core_pb2 import LogEntry
@@ -55,28 +55,40 @@ async def exchange(service: Service) -> None:
     )
     try:
         jetstream = connection.jetstream()
-        feeds = (_feed(jetstream, consumer, closed) for consumer in service.consumers)
+        feeds = (_feed(jetstream, consumer) for consumer in service.consumers)
         await faults.together(_relay(jetstream, service), *feeds, closed.wait())
     finally:
         await connection.close()
 
 
-async def _feed(jetstream: JetStreamContext, consumer: Consumer, closed: asyncio.Event) -> None:
+async def _feed(jetstream: JetStreamContext, consumer: Consumer) -> None:
+    """A subscription can be lost with its node, and is made again once something is missed.
+
+    nats-py's ordered consumer would see to that too, but wakes four times a second.
+    """
+    while True:
+        subscription = await _subscribe(jetstream, consumer)
+        consumer.missed.clear()
+        await consumer.missed.wait()
+        await subscription.unsubscribe()
+
+
+async def _subscribe(
+    jetstream: JetStreamContext, consumer: Consumer
+) -> JetStreamContext.PushSubscription:
     pause_seconds = 0.05
     while True:
         # Only its producer may make a stream. A cluster may be electing a leader, or give the
         # subscription to a node that is down. None of that should hold up the other feeds.
         with suppress(NotFoundError, ServiceUnavailableError, TimeoutError):
-            await jetstream.subscribe(
+            return await jetstream.subscribe(
                 subject(consumer.producer),
                 stream=stream(consumer.producer),
                 cb=partial(_deliver, consumer),
-                ordered_consumer=True,
+                config=ConsumerConfig(ack_policy=AckPolicy.NONE, num_replicas=1, mem_storage=True),
                 deliver_policy=DeliverPolicy.LAST,
             )
-            break
         await asyncio.sleep(pause_seconds := min(pause_seconds * 1.5, 1))
-    await closed.wait()
 
 
 async def _deliver(consumer: Consumer, message: Msg) -> None:

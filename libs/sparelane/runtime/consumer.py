@@ -1,6 +1,7 @@
 """Applies another service's log exactly once and in order."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
 from contextlib import suppress
@@ -18,6 +19,7 @@ from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.log import is_intact, may_cross
 from sparelane.runtime.parking import PARKED, Parked
 from sparelane.runtime.tables import Table
+from sparelane.runtime.writes import REQUEST_DONE
 
 Handle = Callable[[Tx, list[Event]], Awaitable[None]]
 Handlers = Mapping[tuple[str, ...], Handle]
@@ -33,6 +35,9 @@ SILENCE_SECONDS: Final = 5.0
 # A transaction costs about as much as a hundred events. After a batch of this size more are on
 # their way, so it pays to let them gather. A quiet system never waits.
 _BUSY_EVENTS: Final = 100
+# So they are after this many commits for callers within one such wait. Callers come first, and a
+# transaction in every service for each of their calls would take most of the CPU from them.
+_BUSY_REQUESTS: Final = 6
 _GATHER_SECONDS: Final = 0.25
 
 
@@ -80,6 +85,9 @@ class Consumer:
         self.add(handlers)
         self._inbox: deque[LogEntry] = deque(maxlen=INBOX_ENTRIES_MAX)
         self._arrived = asyncio.Event()
+        # Set when the producer had events that the broker had not delivered.
+        self.missed = asyncio.Event()
+        self._request_times = deque([-math.inf], maxlen=_BUSY_REQUESTS)
         self._epoch = ""
 
     def add(self, handlers: Handlers) -> None:
@@ -103,10 +111,9 @@ class Consumer:
 
     async def run(self) -> None:
         await self._retry_parked()
-        silent = True
+        silent, at_head = True, None
         while True:
-            if silent:
-                await self.try_to_catch_up()
+            at_head = await self._ask_producer(at_head) if silent else None
             self._arrived.clear()
             while self._inbox:
                 batch = self._take(self._inbox)
@@ -114,11 +121,31 @@ class Consumer:
                 if batch[0].entry.epoch == self._epoch:
                     with suppress(_Gap):
                         await self._apply(batch)
-                        if _BUSY_EVENTS <= len(batch) < BATCH_EVENTS_MAX:
+                        if len(batch) < BATCH_EVENTS_MAX and self._is_busy(batch):
                             await asyncio.sleep(_GATHER_SECONDS)
                         continue
                 await self.catch_up()
             silent = not await wait(self._arrived, SILENCE_SECONDS)
+
+    async def _ask_producer(self, at_head: Cursor | None) -> Cursor | None:
+        """Gives the cursor if nothing is new. While that lasts, asking costs no transaction."""
+        with suppress(Refusal):
+            cursor = at_head or await self._database.transact(self.lock_cursor)
+            has_news = False
+            async for batch in self.read(cursor):
+                await self._apply(batch)
+                has_news = True
+            if not has_news:
+                return cursor
+            self.missed.set()
+        return None
+
+    def _is_busy(self, batch: list[Numbered]) -> bool:
+        if len(batch) >= _BUSY_EVENTS:
+            return True
+        now = asyncio.get_running_loop().time()
+        self._request_times += (now for each in batch if each.event.type == REQUEST_DONE)
+        return self._request_times[0] > now - _GATHER_SECONDS
 
     async def try_to_catch_up(self) -> None:
         # A producer that is down writes nothing.

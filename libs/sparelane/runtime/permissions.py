@@ -73,8 +73,7 @@ def nats_permissions(user: str) -> dict[str, list[str]]:
     else:
         own = (f"$JS.API.STREAM.{verb}.{stream(user)}" for verb in ("INFO", "CREATE", "MSG.GET"))
         publish = [subject(user), *own]
-        for read in map(stream, READS[user]):
-            publish += f"$JS.API.CONSUMER.CREATE.{read}", f"$JS.FC.{read}.>"
+        publish += (f"$JS.API.CONSUMER.CREATE.{stream(read)}" for read in READS[user])
     return {"publish": publish, "subscribe": [f"{inbox(user)}.>"]}
 
 

@@ -11,15 +11,19 @@ import asyncpg
 import sqlalchemy as sa
 
 from sparelane.runtime.database import WAKE_CHANNEL
-from sparelane.runtime.faults import together
+from sparelane.runtime.faults import together, wait
 
 _LEADER_LOCK: Final = 1
-_HEARTBEAT_SECONDS: Final = 1
+_HEARTBEAT_SECONDS: Final = 3
+# A replica that stands by beats faster, as each beat is a try to take the lead.
+_STANDBY_SECONDS: Final = 1
+_JOINED: Final = "replicas"
 # Without heartbeats PostgreSQL ends the session, so a frozen replica loses its locks.
 _SESSION: Final = {"idle_session_timeout": "15s"}
-# Each replica holds one lock whose number begins with that bit.
-_REPLICAS: Final = """
-SELECT count(*) FROM pg_locks
+# Taking a lock that is already held is harmless. Each replica holds one whose number begins with
+# that bit.
+_BEAT: Final = f"""
+SELECT pg_try_advisory_lock({_LEADER_LOCK}), count(*) FROM pg_locks
 WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND classid::bigint >> 30 = 1
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
@@ -68,12 +72,15 @@ class Session:
         leading = asyncio.Event()
 
         async def beat() -> None:
-            while True:
-                # Taking a lock that is already held is harmless.
-                if await connection.fetchval("SELECT pg_try_advisory_lock($1)", _LEADER_LOCK):
-                    leading.set()
-                await asyncio.sleep(_HEARTBEAT_SECONDS)
-                self._replicas = await connection.fetchval(_REPLICAS)
+            with self.listen(_JOINED) as news:
+                # The next beat fails, and says why.
+                connection.add_termination_listener(lambda _: news.set())
+                while True:
+                    leads, self._replicas = await connection.fetchrow(_BEAT) or ()
+                    self.connected.set()
+                    if leads:
+                        leading.set()
+                    await wait(news, _HEARTBEAT_SECONDS if leads else _STANDBY_SECONDS)
 
         async def lead_in_turn() -> None:
             await leading.wait()
@@ -81,11 +88,10 @@ class Session:
 
         try:
             await connection.execute("SELECT pg_advisory_lock($1)", self.replica)
-            self._replicas = await connection.fetchval(_REPLICAS)
+            await connection.execute("SELECT pg_notify($1, $2)", WAKE_CHANNEL, _JOINED)
             await connection.add_listener(WAKE_CHANNEL, self._notified)
             # Wake-ups that came while there was no connection are lost.
             self.wake(*self._listeners)
-            self.connected.set()
             await together(beat(), lead_in_turn())
         finally:
             self.connected.clear()

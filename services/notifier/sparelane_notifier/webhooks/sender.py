@@ -93,7 +93,7 @@ class Sender:
                 if started:
                     await asyncio.wait(started, timeout=_GATHER_SECONDS)
                 else:
-                    await wait(woken, min(seconds, _SWEEP_SECONDS))
+                    await wait(woken, seconds)
 
     async def _take_turn(self) -> tuple[list[asyncio.Task[None]], float]:
         answered = dict(self._answered)
@@ -116,7 +116,10 @@ class Sender:
             return sends, sleep_seconds(self._service.database, now=tx.now, next_at=tx.now)
         # An endpoint that is due has its share in flight, and an answer wakes the loop.
         next_at = next((at for _, at in firsts if at > tx.now), None)
-        return [], sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
+        seconds = sleep_seconds(self._service.database, now=tx.now, next_at=next_at)
+        # Nothing tells of a replica that dies with a send in hand.
+        any_claimed = in_flight or await store.is_any_claimed(tx)
+        return [], min(seconds, _SWEEP_SECONDS) if any_claimed else seconds
 
     async def _load(self, tx: Tx, claimed: list[Queued]) -> list[_Send]:
         events = await FEED.by_id(tx, (each.event_id for each in claimed))

@@ -143,6 +143,10 @@ async def first_sends(tx: Tx) -> list[tuple[str, datetime]]:
     return [(r.endpoint_id, r.send_at) for r in await tx.db.exec_driver_sql(_FIRST_OF_EACH)]
 
 
+async def is_any_claimed(tx: Tx) -> bool:
+    return bool(await tx.db.scalar(sa.select(IN_FLIGHT)))
+
+
 async def claim(tx: Tx, shares: Mapping[str, int], replica: int) -> list[Queued]:
     """Up to its share of each endpoint's due rows. Passes over those that a rival holds."""
     return await _changed(tx, _CLAIM, list(shares), list(shares.values()), tx.now, replica)
