@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING, Any, cast, dataclass_transform
 
 import msgspec
 
-__all__ = ["Row", "fields_of", "replace"]
+__all__ = ["Row", "astuple", "fields_of", "replace"]
 
 if TYPE_CHECKING:
     # mypy checks the arguments of `replace` only for dataclasses, which rows behave like.
-    from dataclasses import dataclass, replace
+    from dataclasses import astuple, dataclass, replace
 
     @dataclass_transform(frozen_default=True, kw_only_default=True)
     @dataclass(frozen=True)
     class Row: ...
 
 else:
-    from msgspec.structs import replace
+    from msgspec.structs import astuple, replace
 
     class _KeywordOnly(msgspec.StructMeta):
         def __new__(cls, name, bases, namespace, **options):

@@ -80,7 +80,7 @@ class Provider:
 
     async def catch_up(self, tx: Tx, due: list[Payment]) -> None:
         changes = [lifecycle.catch_up(each, self._panel.controls, now=tx.now) for each in due]
-        await store.PAYMENTS.update(tx, [change.payment for change in changes])
+        await store.PAYMENTS.update(tx, [change.payment for change in changes], were=due)
         await self._publish(tx, changes)
 
     async def answer_dispute(

@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from sparelane.runtime.database import Tx
+from sparelane.runtime.sql import raw
 from sparelane.runtime.tables import Condition, Table, any_of, constant
 from sparelane_sandbox.behaviours import DECLINES_ONCE, TOKENS
 from sparelane_sandbox.records import (
@@ -39,7 +40,7 @@ def has_page(url: str) -> Condition:
 
 async def lock_report(tx: Tx) -> None:
     """Held until the commit, so that lines become visible in the order of their numbers."""
-    await tx.db.exec_driver_sql("LOCK TABLE report IN SHARE ROW EXCLUSIVE MODE")
+    await raw(tx.db).execute("LOCK TABLE report IN SHARE ROW EXCLUSIVE MODE")
 
 
 async def append_lines(tx: Tx, lines: Collection[Line]) -> None:

@@ -135,8 +135,8 @@ async def test_a_parked_event_is_listed_and_then_replayed_or_discarded(world, me
 
         listed = (await command("parked", "list", "--json")).json["data"]
         assert pick(listed, "subject_id", "type", "error") == [
-            (mended["id"], "lease.issued", "IntegrityError 23514"),
-            (hopeless["id"], "lease.issued", "IntegrityError 23514"),
+            (mended["id"], "lease.issued", "CheckViolationError 23514"),
+            (hopeless["id"], "lease.issued", "CheckViolationError 23514"),
             (hopeless["id"], "bill.cancel_requested", ""),
             (hopeless["id"], "lease.recalled", ""),
         ]
@@ -145,7 +145,7 @@ async def test_a_parked_event_is_listed_and_then_replayed_or_discarded(world, me
         rest = await world.operator.get(path, cursor=page["next_cursor"])
         assert pick(page["data"] + rest["data"], "id") == pick(listed, "id")
         still = await command("parked", "replay", "attempts", listed[0]["id"])
-        assert (still.status, "fails with IntegrityError" in still.stderr) == (1, True)
+        assert (still.status, "fails with CheckViolationError" in still.stderr) == (1, True)
         await db.execute("ALTER TABLE attempts DROP CONSTRAINT bad")
 
     assert (await world.operator.post(f"{path}/{listed[0]['id']}/replay"))["applied"] == 1

@@ -82,7 +82,7 @@ class Lab:
 
     @staticmethod
     async def query(service, statement):
-        async with service.database.engine.begin() as db:
+        async with service.database.begin() as db:
             result = await db.execute(sa.text(statement))
             return [tuple(row) for row in result] if result.returns_rows else None
 

@@ -62,7 +62,7 @@ class Producer:
 
 
 async def on_day(service, day):
-    async with service.database.engine.begin() as db:
+    async with service.database.begin() as db:
         await service.database.clock.advance(db, NOW + timedelta(days=day))
 
 

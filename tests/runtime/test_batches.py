@@ -3,7 +3,6 @@
 from datetime import timedelta
 from functools import partial
 
-import sqlalchemy as sa
 from samples import NOW, mandate
 
 from sparelane.attempts.v1.mandates_pb2 import Cover
@@ -15,6 +14,7 @@ from sparelane.provider.observe import Heard, observe
 from sparelane.provider.profiles import connect_providers
 from sparelane.runtime import log
 from sparelane.runtime.merchants import store_settings
+from sparelane.runtime.sql import raw
 from sparelane_attempts.charges import CHARGES
 from sparelane_attempts.leases import take_leases
 from sparelane_attempts.store import ATTEMPTS, MANDATES
@@ -57,13 +57,10 @@ async def collect(lab, count):
 
     async def step(service, handle, *given):
         async def counted(tx):
-            def note(*_):
-                statements[-1] += 1
-
-            statements.append(0)
-            sa.event.listen(tx.db.sync_connection, "before_cursor_execute", note)
+            protocol = raw(tx.db)._protocol
+            before = protocol.queries_count
             await handle(tx, *given)
-            sa.event.remove(tx.db.sync_connection, "before_cursor_execute", note)
+            statements.append(protocol.queries_count - before)
 
         await service.database.transact(counted)
 

@@ -60,7 +60,7 @@ class Driver:
 
     async def advance(self, **by):
         self.now += timedelta(**by)
-        async with self.service.database.engine.begin() as db:
+        async with self.service.database.begin() as db:
             await self.service.database.clock.advance(db, self.now)
         await Timer(self.service.database, Due(CASES, "due_at"), cases.act_on_due, None).step()
 

@@ -53,7 +53,7 @@ class Office:
 
     async def at(self, service=None, **since_start):
         database = (service or self.gateway).database
-        async with database.engine.begin() as db:
+        async with database.begin() as db:
             await database.clock.advance(db, NOW + timedelta(**since_start))
 
 

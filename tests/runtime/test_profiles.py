@@ -58,7 +58,7 @@ async def test_bad_profiles_are_explained_and_no_secret_is_shown(lab, monkeypatc
         assert SECRET not in str(raised.value)
 
     for service, other in (sandbox, real), (real, sandbox):
-        async with service.database.engine.begin() as db:
+        async with service.database.begin() as db:
             with pytest.raises(Misconfigured, match="must stay"):
                 await other.database.clock.start(db)
 

@@ -37,7 +37,7 @@ class Desk:
         return report.result, [step.result for step in report.steps]
 
     async def pass_days(self, days):
-        async with self.sandbox.database.engine.begin() as db:
+        async with self.sandbox.database.begin() as db:
             await self.sandbox.database.clock.advance(db, NOW + timedelta(days=days))
         self.sandbox.session.wake("payments.due_at", "webhooks.due_at")
 

@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Generic, NamedTuple
-
-import sqlalchemy as sa
+from typing import Final, Generic, NamedTuple
 
 from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import Observation, Watch
@@ -16,7 +14,14 @@ from sparelane.provider.payment import ABANDONED, LIVE, Action, Move, P, unresol
 from sparelane.provider.store import CALLS, EVIDENCE, Call, lane_of, tell_missing
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import Table, any_of
+from sparelane.runtime.sql import Statement, among, raw
+from sparelane.runtime.tables import Table
+
+_LINKS: Final = Statement(
+    EVIDENCE.query(among(EVIDENCE.c.payment_id)).with_only_columns(
+        *EVIDENCE.c["payment_id", "id", "hash", "event_id", "digest", "verdict"]
+    )
+)
 
 
 class Desk(Generic[P]):
@@ -74,11 +79,7 @@ class Desk(Generic[P]):
         verdicts: dict[tuple[str, str, str], str] = {}
         # A payment with no anchor has no evidence, so a first answer needs no query.
         if wanted := {each for each in ids if self.payments[each].anchor} - self.heads.keys():
-            c = EVIDENCE.c
-            query = sa.select(c.payment_id, c.id, c.hash, c.event_id, c.digest, c.verdict)
-            rows = await self.tx.db.execute(
-                query.where(any_of(c.payment_id, wanted)).order_by(c.payment_id, c.id)
-            )
+            rows = await _LINKS.rows(self.tx.db, values=wanted)
             for payment_id, place, link_hash, event_id, digest, verdict in rows:
                 self.heads[payment_id] = chain.Head(place, link_hash)
                 if event_id:
@@ -133,13 +134,13 @@ class Owner(NamedTuple, Generic[P]):
     @asynccontextmanager
     async def desk(self, tx: Tx, subject_ids: Iterable[str]) -> AsyncIterator[Desk[P]]:
         """Locks all the payments of those subjects, and writes what is done to them."""
-        theirs = any_of(self.table.c.subject_id, set(subject_ids))
-        lock = sa.select(self.table.c.id).where(theirs).order_by(self.table.c.id)
-        await tx.db.execute(
-            sa.select(sa.func.count()).select_from(lock.with_for_update().subquery())
+        await raw(tx.db).execute(
+            f"SELECT count(*) FROM (SELECT FROM {self.table.name}"
+            " WHERE subject_id = ANY($1) ORDER BY id FOR UPDATE) locked",
+            subjects := set(subject_ids),
         )
         # Read afresh: the last holder of a subject's locks may have added a payment to it.
-        desk = Desk(tx, await self.table.select(tx, theirs))
+        desk = Desk(tx, await self.table.having(tx, "subject_id", subjects))
         loaded = dict(desk.payments)
         yield desk
         await self.moved(desk)

@@ -27,10 +27,12 @@ from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.parking import frozen
 from sparelane.runtime.service import Service
 from sparelane.runtime.session import is_abandoned
+from sparelane.runtime.sql import Statement, among
 from sparelane.runtime.tables import any_of
 from sparelane.runtime.timers import SET_ASIDE, Due, sleep_seconds
 
 _SWEEP_SECONDS: Final = 3.0
+_END: Final = Statement(sa.delete(CALLS.sql).where(among(CALLS.c.id)).returning(CALLS.c.id))
 
 
 class _Claimed(NamedTuple):
@@ -72,7 +74,7 @@ class Dispatcher(Generic[P]):
         held = sa.case((due.earliest.is_not(None), sa.func.greatest(due.earliest, self._retry_at)))
         self.next_at = held if self._is_guarded else due.earliest
         claimed = sa.exists().where(CALLS.c.claimed_by.is_not(None))
-        self._outlook = sa.select(self.next_at, self._retry_at, claimed)
+        self._outlook = Statement(sa.select(self.next_at, self._retry_at, claimed))
         self._capacity = capacity
         self._strikes_max = ProviderCallSettings().breaker_strikes
         self._in_flight: dict[int, asyncio.Task[None]] = {}
@@ -113,7 +115,7 @@ class Dispatcher(Generic[P]):
 
     async def _claim(self, most: int, tx: Tx) -> tuple[list[_Claimed], float]:
         """The calls to make, and how long there is nothing to do."""
-        next_at, retry_at, any_claimed = (await tx.db.execute(self._outlook)).one()
+        next_at, retry_at, any_claimed = await self._outlook.row(tx.db)
         calls, probing = [], False
         if next_at and next_at <= tx.now:
             probing = self._is_guarded and retry_at is not None
@@ -136,8 +138,9 @@ class Dispatcher(Generic[P]):
                 if (action := asked[call.id])
             ]
             await CALLS.delete(tx, [key for key, action in asked.items() if not action])
+        taken = [each.call for each in claimed]
         mine = partial(replace, due_at=None, claimed_by=self._service.session.replica)
-        await CALLS.update(tx, [mine(each.call) for each in claimed])
+        await CALLS.update(tx, list(map(mine, taken)), were=taken)
         # A send that has become a cancellation cannot close the breaker, so it is no probe.
         if probing and any(each.action != "cancel" for each in claimed):
             opened = await self._lock_breaker(tx)
@@ -248,8 +251,7 @@ class Dispatcher(Generic[P]):
             await asyncio.sleep(0.5)
 
     async def _store(self, answers: Sequence[_Answer], tx: Tx) -> list[str]:
-        ended = sa.delete(CALLS.sql).where(any_of(CALLS.c.id, (each.call_id for each in answers)))
-        current = set(await tx.db.scalars(ended.returning(CALLS.c.id)))
+        current = set(await _END.column(tx.db, values=[each.call_id for each in answers]))
         for call_id, heard in answers:
             # Its call was given up, or is stored already. A later send may be under way.
             if call_id not in current and heard.seen.state in ("unavailable", "rejected"):

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Generic, NamedTuple
 
-import sqlalchemy as sa
-
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import Fee, Observation
@@ -14,9 +12,9 @@ from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.evidence import Finding, is_accounted_for, next_call, weigh
 from sparelane.provider.payment import ABANDONED, RESTORED, Action, P, unresolved
 from sparelane.provider.remittance import item_of
-from sparelane.provider.store import STRAYS, Stray, has_reference
+from sparelane.provider.store import STRAYS, Stray
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_of
+from sparelane.runtime.sql import raw
 
 
 class Heard(NamedTuple):
@@ -29,11 +27,14 @@ class Heard(NamedTuple):
 async def observe(tx: Tx, owner: Owner[P], batch: Sequence[Heard]) -> list[str]:
     """Gives a verdict for each. An event that comes again gets the verdict that it got first."""
     references = {heard.seen.reference for heard in batch} - {""}
-    strays = await STRAYS.lock(tx, any_of(STRAYS.c.reference, references))
-    c = owner.table.c
-    referenced = has_reference(owner.table, references)
-    named = any_of(c.id, {heard.seen.payment_id for heard in batch})
-    known = (await tx.db.execute(sa.select(c.id, c.subject_id).where(named | referenced))).all()
+    strays = await STRAYS.having(tx, "reference", references, lock=True)
+    # The last condition is that of a partial index, so that PostgreSQL can use it.
+    known = await raw(tx.db).fetch(
+        f"SELECT id, subject_id FROM {owner.table.name}"
+        " WHERE id = ANY($1) OR provider_reference = ANY($2) AND provider_reference != ''",
+        {heard.seen.payment_id for heard in batch},
+        references,
+    )
 
     async with owner.desk(tx, (subject_id for _, subject_id in known)) as desk:
         hearing = _Hearing(desk, await desk.read_chains(each for each, _ in known))

@@ -50,8 +50,8 @@ _HELD: Final = (CALLS.c.due_at.is_(None), CALLS.c.claimed_by.is_(None))
 
 async def paused(tx: Tx, merchant_ids: Collection[str]) -> set[str]:
     """Those for whom nothing may be sent. No pause begins or ends until the transaction does."""
-    theirs = any_of(PAUSES.c.merchant_id, {ALL, *merchant_ids})
-    found = set(await tx.db.scalars(sa.select(PAUSES.c.merchant_id).where(theirs, _IN_FORCE)))
+    pauses = await PAUSES.by_id(tx, [ALL, *merchant_ids])
+    found = {merchant_id for merchant_id, pause in pauses.items() if not pause.resumed_at}
     return set(merchant_ids) if ALL in found else found
 
 

@@ -12,7 +12,7 @@ from sparelane.provider.store import EVIDENCE
 from sparelane.refusal import Refusal
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
-from sparelane.runtime.tables import Table, any_of
+from sparelane.runtime.tables import Table
 
 # So that an export fits in one message.
 EXPORTED_LINKS_MAX: Final = 20_000
@@ -59,7 +59,7 @@ async def check_chains(payments: Table[P], tx: Tx) -> list[Violation]:
         if not (found := await payments.fetch(tx, query)):
             break
         after, ids, chains = found[-1].id, [each.id for each in found], defaultdict(list)
-        for link in await EVIDENCE.select(tx, any_of(EVIDENCE.c.payment_id, ids)):
+        for link in await EVIDENCE.having(tx, "payment_id", ids):
             chains[link.payment_id].append(link)
         faults = [(p, fault) for p in found if (fault := _check(p, chains[p.id]))]
         # One that moved between the two reads has not been seen whole.

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from sparelane.runtime.settings import Misconfigured
+from sparelane.runtime.sql import raw
 
 
 class Clock:
@@ -37,7 +38,7 @@ class SandboxClock(Clock):
         self.standing = (await db.exec_driver_sql("SELECT standing FROM sandbox_clock")).one()[0]
 
     async def read(self, db: AsyncConnection) -> datetime:
-        now: datetime = (await db.exec_driver_sql("SELECT now_at FROM sandbox_time")).scalar_one()
+        now: datetime = await raw(db).fetchval("SELECT now_at FROM sandbox_time")
         return now
 
     async def advance(self, db: AsyncConnection, to: datetime) -> None:

@@ -168,7 +168,7 @@ class Consumer:
             yield self._take(entries)
 
     async def lock_cursor(self, tx: Tx) -> Cursor:
-        (cursor,) = await CURSORS.lock(tx, CURSORS.c.producer == self.producer)
+        (cursor,) = await CURSORS.having(tx, "producer", [self.producer], lock=True)
         self._epoch = cursor.epoch
         return cursor
 

@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from sparelane.core.v1.runtime_pb2 import Counts, ReadCountsRequest
 from sparelane.messages import instant
 from sparelane.runtime.metrics import Measure
+from sparelane.runtime.sql import raw
 
 # By measure, provider and label.
 Counted = Counter[tuple[Measure, str, str]]
@@ -30,7 +31,7 @@ def hour_of(time: datetime) -> datetime:
 async def add(db: AsyncConnection, counted: Counted, *, now: datetime) -> None:
     """In key order, so that rivals queue instead of deadlocking."""
     rows = sorted((*key, count) for key, count in counted.items())
-    await db.exec_driver_sql(_ADD, (hour_of(now), *zip(*rows, strict=True)))
+    await raw(db).execute(_ADD, hour_of(now), *zip(*rows, strict=True))
 
 
 async def read(db: AsyncConnection, request: ReadCountsRequest) -> Counts:

@@ -1,13 +1,16 @@
 """Transactions: a change, its events and its wake-ups commit together or not at all."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
+import msgspec
 from asyncpg import PostgresError
 from google.protobuf.message import Message
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.event import listen
+from sqlalchemy.exc import DBAPIError, DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from sparelane.core.v1.core_pb2 import Cause, Concern, Event
@@ -16,6 +19,7 @@ from sparelane.messages import timestamp
 from sparelane.runtime import counts, log, logs, metrics
 from sparelane.runtime.clock import Clock, SandboxClock
 from sparelane.runtime.faults import sql_state
+from sparelane.runtime.sql import raw
 from sparelane.runtime.telemetry import About, Steps
 
 T = TypeVar("T")
@@ -105,10 +109,10 @@ class Tx:
     async def lock(self, names: Iterable[str]) -> None:
         """Locks things that may have no row yet. Take it after any row locks."""
         # Names share 256 locks, as PostgreSQL has room for only so many.
-        await self.db.exec_driver_sql(
+        await raw(self.db).execute(
             "SELECT count(pg_advisory_xact_lock(1, key)) FROM"
             " (SELECT DISTINCT hashtext(unnest($1::text[])) & 255 AS key ORDER BY 1) keys",
-            (list(names),),
+            list(names),
         )
 
     async def attempt(
@@ -137,13 +141,16 @@ class Tx:
         if self._events:
             self.woken.add(LOG_GREW)
         if self.woken:
-            notify = "SELECT pg_notify($1, $2)"
-            await self.db.exec_driver_sql(notify, (WAKE_CHANNEL, " ".join(self.woken)))
+            await notify(self.db, self.woken)
         # Last, as it holds up the service's other writers.
         await log.append(self.db, self._events)
 
 
-def connect(url: str, settings: dict[str, str]) -> AsyncEngine:
+async def notify(db: AsyncConnection, names: Iterable[str]) -> None:
+    await raw(db).execute("SELECT pg_notify($1, $2)", WAKE_CHANNEL, " ".join(names))
+
+
+def connect(url: str, settings: dict[str, str], **options: object) -> AsyncEngine:
     return create_async_engine(
         "postgresql+asyncpg://",
         connect_args={
@@ -152,18 +159,30 @@ def connect(url: str, settings: dict[str, str]) -> AsyncEngine:
             "server_settings": settings,
             # A service has more statements than the default of 100, and would prepare them again.
             "prepared_statement_cache_size": 500,
+            "statement_cache_size": 500,
         },
-        pool_size=8,
-        max_overflow=4,
+        # All are kept once opened, as a new one has to prepare every statement again.
+        pool_size=12,
+        max_overflow=0,
         pool_use_lifo=True,
         # Parameters hold payers' details.
         hide_parameters=True,
+        json_deserializer=msgspec.json.decode,
+        **options,
     )
+
+
+def _replace_if_closed(connection: Any, *_: object) -> None:
+    """SQLAlchemy does not see the failure of a statement that went straight to asyncpg."""
+    if connection.driver_connection.is_closed():
+        raise DisconnectionError
 
 
 class Database:
     def __init__(self, url: str, clock: Clock) -> None:
-        self.engine = connect(url, _SESSION)
+        # Its statements each commit by themselves, unless they are inside `begin`.
+        self.engine = connect(url, _SESSION, isolation_level="AUTOCOMMIT")
+        listen(self.engine.sync_engine, "checkout", _replace_if_closed)
         self.clock = clock
         # Returns once a database that is in doubt has been vouched for, and else raises.
         self.vouch: Callable[[], Awaitable[None]] | None = None
@@ -180,6 +199,28 @@ class Database:
         async with self.engine.connect() as db:
             return await self.clock.read(db)
 
+    @asynccontextmanager
+    async def begin(self, *, keep: bool = True) -> AsyncIterator[AsyncConnection]:
+        """A bare transaction. SQLAlchemy would begin one only with a statement of its own."""
+        async with self.engine.connect() as db:
+            driver, has_ended = raw(db), False
+            transaction = driver.transaction()
+            try:
+                await transaction.start()
+                try:
+                    yield db
+                except Exception:
+                    if not driver.is_closed():
+                        await transaction.rollback()
+                        has_ended = True
+                    raise
+                await (transaction.commit() if keep else transaction.rollback())
+                has_ended = True
+            finally:
+                # After a cancellation, nobody knows what state the connection is in.
+                if not has_ended:
+                    driver.terminate()
+
     async def transact(
         self, work: Callable[[Tx], Awaitable[T]], *, keep: bool = True, in_doubt: bool = False
     ) -> T:
@@ -190,7 +231,7 @@ class Database:
         tries = 0
         while True:
             try:
-                async with self.engine.begin() as db:
+                async with self.begin(keep=keep) as db:
                     # No connection outlasts its server's run, so each is checked once.
                     if self._checks_connections and not (in_doubt or db.info.get(_VOUCHED)):
                         db.info[_VOUCHED] = (await log.standing(db)).is_vouched
@@ -198,7 +239,8 @@ class Database:
                             raise log.InDoubt
                     tx = Tx(db, await self.clock.read(db))
                     result = await work(tx)
-                    await (tx.flush() if keep else db.rollback())
+                    if keep:
+                        await tx.flush()
                 for record in tx.on_commit if keep else ():
                     record()
                 return result

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from sparelane.core.v1.core_pb2 import Event, Events, LogEntry
+from sparelane.runtime.sql import raw
 
 ENTRY_EVENTS_MAX = 500
 # Well inside the 1 MB that NATS allows a message.
@@ -47,22 +48,23 @@ async def append(db: AsyncConnection, events: Sequence[Event]) -> None:
         if len(content) > ENTRY_BYTES_MAX and len(entry) > 1:
             await append(db, entry[: len(entry) // 2])
             await append(db, entry[len(entry) // 2 :])
-        elif not (await db.exec_driver_sql(_APPEND, (len(entry), content))).rowcount:
+        elif await raw(db).execute(_APPEND, len(entry), content) != "INSERT 0 1":
             raise InDoubt
 
 
 async def read(db: AsyncConnection, *, after: int, limit: int) -> list[LogEntry]:
-    rows = await db.exec_driver_sql(
+    rows = await raw(db).fetch(
         "SELECT epoch, first_sequence, last_sequence, previous_digest, digest, events FROM log"
         " WHERE last_sequence > $1 ORDER BY last_sequence LIMIT $2",
-        (after, limit),
+        after,
+        limit,
     )
-    return [LogEntry(**row) for row in rows.mappings()]
+    return [LogEntry(**row) for row in rows]
 
 
 async def head(db: AsyncConnection) -> tuple[str, int]:
-    row = (await db.exec_driver_sql("SELECT epoch, sequence FROM log_head")).one()
-    return row.epoch, row.sequence
+    ((epoch, sequence),) = await raw(db).fetch("SELECT epoch, sequence FROM log_head")
+    return epoch, sequence
 
 
 async def standing(db: AsyncConnection, *, lock: bool = False) -> Standing:

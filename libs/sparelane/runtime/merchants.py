@@ -12,6 +12,7 @@ from sparelane.rows import Row
 from sparelane.runtime.consumer import Consumer, Handlers
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.service import Service
+from sparelane.runtime.sql import Statement
 from sparelane.runtime.tables import Table
 from sparelane.runtime.writes import Command
 
@@ -28,6 +29,7 @@ class CorrectedDay(Row):
 
 SETTINGS: Final = Table("merchant_settings", StoredSettings)
 DAYS: Final = Table("banking_days", CorrectedDay, key=["day"])
+_ALL_DAYS: Final = Statement(DAYS.query())
 
 SETTINGS_CHANGED: Final = ("merchant.created", "merchant.updated")
 CALENDAR_CHANGED: Final = ("calendar.changed",)
@@ -61,7 +63,7 @@ async def settings_of(
 
 
 async def read_calendar(tx: Tx) -> Calendar:
-    days = await DAYS.select(tx)
+    days = await DAYS.fetch(tx, _ALL_DAYS)
     opened = frozenset(each.day for each in days if each.open)
     return Calendar(opened, frozenset(each.day for each in days) - opened)
 

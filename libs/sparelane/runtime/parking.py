@@ -9,6 +9,7 @@ from sparelane.core.v1.core_pb2 import Event
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.faults import sql_state
+from sparelane.runtime.sql import Statement
 from sparelane.runtime.tables import Table
 
 CASE: Final = "PARKED_EVENT"
@@ -29,17 +30,19 @@ class Parked(Row):
 
 
 PARKED: Final = Table("parked_events", Parked, key=["producer", "sequence"])
+_FROZEN: Final = Statement(sa.select(PARKED.c.merchant_id, PARKED.c.subject_id).distinct())
+_SUBJECTS: Final = Statement(
+    sa.select(PARKED.c.subject_id).where(PARKED.c.producer == sa.bindparam("producer")).distinct()
+)
 
 
 async def frozen(tx: Tx) -> set[str]:
     """The merchants and subjects that have parked events. No money may leave for them."""
-    rows = await tx.db.execute(sa.select(PARKED.c.merchant_id, PARKED.c.subject_id).distinct())
-    return {name for row in rows for name in row}
+    return {name for row in await _FROZEN.rows(tx.db) for name in row}
 
 
 async def parked_subjects(producer: str, tx: Tx) -> set[str]:
-    query = sa.select(PARKED.c.subject_id).where(PARKED.c.producer == producer)
-    return set(await tx.db.scalars(query.distinct()))
+    return set(await _SUBJECTS.column(tx.db, producer=producer))
 
 
 def name_of(error: Exception) -> str:

@@ -91,7 +91,7 @@ class Service:
 
     async def unlock(self) -> None:
         """Starts the clock and reads the data key. It comes before `main.build`."""
-        async with self.database.engine.begin() as db:
+        async with self.database.begin() as db:
             await self.database.clock.start(db)
         self._data_key = await self.database.transact(partial(data_key.unseal, self.settings))
 

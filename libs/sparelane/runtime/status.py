@@ -18,6 +18,7 @@ from sparelane.runtime.database import Tx
 from sparelane.runtime.parking import PARKED
 from sparelane.runtime.restore import FOUND_AT, Guard
 from sparelane.runtime.service import Service
+from sparelane.runtime.sql import Statement
 from sparelane.runtime.tail import tail
 from sparelane.runtime.unparking import serve_parked
 
@@ -33,17 +34,16 @@ def serve_runtime(service: Service) -> None:
         "restore_found_at": FOUND_AT,
     }
     # One statement, so that work passing from one table to another is seen in one of them.
-    query = sa.select(*(v.label(k) for k, v in (figures | service.next_due).items()))
+    query = Statement(sa.select(*(v.label(k) for k, v in (figures | service.next_due).items())))
 
     database, guard = service.database, Guard(service)
-    # Each step of the sandbox clock makes these calls, and a transaction would double their cost.
-    direct = database.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     async def status(request: pb.StatusRequest) -> pb.StatusResponse:
         while True:
-            async with direct.connect() as db:
+            # Each step of the sandbox clock asks, and a transaction would double the cost.
+            async with database.engine.connect() as db:
                 tx = Tx(db, await database.clock.read(db))
-                row = dict((await tx.db.execute(query)).mappings().one())
+                row = dict(await query.row(db))
                 if row.pop("is_vouched") or row["restore_found_at"]:
                     answer = read_status(tx, row)
                     await tx.flush()
@@ -86,7 +86,7 @@ def serve_runtime(service: Service) -> None:
         clock = database.clock
         if not isinstance(clock, SandboxClock):
             raise Refusal("FAILED_PRECONDITION", "NOT_A_SANDBOX", "This service keeps real time.")
-        async with direct.connect() as db:
+        async with database.engine.connect() as db:
             await clock.advance(db, instant(request.to))
         return pb.SetClockResponse()
 

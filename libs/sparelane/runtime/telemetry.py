@@ -5,7 +5,7 @@ digit is all that an unsampled bill costs at each step.
 """
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Final, Protocol, TypeVar
@@ -167,8 +167,11 @@ class Steps:
             self._causes[about.subject_id] = latest = self._keep(span)
         return latest
 
-    def carry(self, row: T) -> T:
+    def carry(self, rows: Collection[T]) -> Collection[T]:
         """A row takes up its trace's flag, so that its timers and calls are sampled too."""
+        return list(map(self._carry, rows)) if self._causes else rows
+
+    def _carry(self, row: T) -> T:
         about: Any = row
         if about.subject_id not in self._causes or is_sampled(about.traceparent):
             return row

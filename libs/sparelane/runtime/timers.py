@@ -13,6 +13,7 @@ from sparelane.runtime import logs
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.session import Session
+from sparelane.runtime.sql import Statement
 from sparelane.runtime.tables import R, Table
 
 BATCH_SIZE_MAX: Final = 500
@@ -39,20 +40,23 @@ class Due(Generic[R]):
         if not lane:
             table.timers.add(column)
 
+        query = sa.select(table.sql).where(*self._own, self.column <= sa.bindparam("now"))
+        query = query.limit(sa.bindparam("most")).with_for_update(skip_locked=True, key_share=True)
+        self._passes = [Statement(query.order_by(self.column))]
+        if (merchant := table.c.get("merchant_id")) is not None:
+            # From the merchant after the last one served, and then from the top.
+            last = sa.bindparam("last", type_=sa.Text)
+            query = query.order_by(merchant, self.column)
+            self._passes = [Statement(query.where(c)) for c in (merchant > last, merchant <= last)]
+
     async def draw(self, tx: Tx, limit: int = BATCH_SIZE_MAX) -> list[R]:
         """Locks the rows, and passes over those that a rival holds."""
-        limit = min(limit, self._limit)
-        query = sa.select(self.table.sql).where(*self._own, self.column <= tx.now).limit(limit)
-        query = query.with_for_update(skip_locked=True, key_share=True)
-        if (merchant := self.table.c.get("merchant_id")) is None:
-            rows = await self.table.fetch(tx, query.order_by(self.column))
-        else:
-            query = query.order_by(merchant, self.column)
-            rows = await self.table.fetch(tx, query.where(merchant > self._last_merchant))
-            if len(rows) < limit:
-                from_the_top = query.where(merchant <= self._last_merchant).limit(limit - len(rows))
-                rows += await self.table.fetch(tx, from_the_top)
-            self._last_merchant = getattr(rows[-1], merchant.name) if rows else ""
+        limit, last = min(limit, self._limit), self._last_merchant
+        rows: list[R] = []
+        for each in self._passes:
+            if most := limit - len(rows):
+                rows += await self.table.fetch(tx, each, now=tx.now, last=last, most=most)
+        self._last_merchant = getattr(rows[-1], "merchant_id", "") if rows else ""
         self._drawn = rows
         return rows
 
@@ -112,6 +116,7 @@ class Timer(Generic[R]):
     ) -> None:
         self._database = database
         self._due = due
+        self._next_at = Statement(sa.select(due.earliest))
         self._handle = handle
         self._prepare = prepare
 
@@ -135,7 +140,7 @@ class Timer(Generic[R]):
         return seconds
 
     async def _draw(self, tx: Tx) -> tuple[list[R], float]:
-        next_at = await tx.db.scalar(sa.select(self._due.earliest))
+        (next_at,) = await self._next_at.row(tx.db)
         rows = await self._due.draw(tx) if next_at and next_at <= tx.now else []
         if not rows:
             return [], sleep_seconds(self._database, now=tx.now, next_at=next_at)

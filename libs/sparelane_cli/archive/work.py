@@ -33,7 +33,7 @@ def run(name: str, folder: Path, work: Callable[[Service, Path], Awaitable[None]
         require_tls(settings := Settings())
         service = Service(name, settings)
         try:
-            async with service.database.engine.begin() as db:
+            async with service.database.begin() as db:
                 await service.database.clock.start(db)
             await work(service, folder / name)
         finally:

@@ -9,7 +9,7 @@ import msgspec
 import psutil
 
 # Each sample walks the process table, on the cores that are being measured.
-SAMPLE_SECONDS: Final = 0.5
+SAMPLE_SECONDS: Final = 1.0
 
 
 class Usage(msgspec.Struct):

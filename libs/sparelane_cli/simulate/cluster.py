@@ -54,6 +54,7 @@ class Cluster:
             crash=partial(self.crash, process),
         )
         service.database.engine, service.database.clock = engine, self.fate
+        service.database.begin = engine.begin  # type: ignore[method-assign]
         self.processes.append(process)
         self.scheduler.start(process, self._boot(process))
 

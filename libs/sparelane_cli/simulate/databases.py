@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from secrets import token_hex
 from typing import Any, Final, Self
@@ -15,6 +15,7 @@ from sparelane.runtime import log
 from sparelane.runtime.clock import Clock
 from sparelane.runtime.database import LOG_GREW, Database
 from sparelane.runtime.migrate import migrate
+from sparelane.runtime.sql import raw
 from sparelane_cli.simulate.fate import Fate
 from sparelane_cli.simulate.scheduler import Scheduler
 from sparelane_cli.stack.databases import ensure_database
@@ -49,9 +50,9 @@ class Store:
         # Only a superuser can empty the tables of history.
         url = urlsplit(superuser_dsn)._replace(path=urlsplit(own).path).geturl()
         await migrate(name, url)
-        engine = Database(url, Clock()).engine.execution_options(isolation_level="AUTOCOMMIT")
+        engine = Database(url, Clock()).engine
         db = await engine.connect()
-        store = cls(url, db, (await db.get_raw_connection()).driver_connection)
+        store = cls(url, db, raw(db))
         await store._keep_first_rows()
         return store
 
@@ -80,11 +81,8 @@ class Store:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._db, name)
 
-    async def exec_driver_sql(self, statement: str, parameters: Any = None) -> Any:
-        if statement.startswith("SELECT pg_notify"):
-            self._woken += parameters[1].split()
-            return None
-        return await self._db.exec_driver_sql(statement, parameters)
+    async def notify(self, names: Iterable[str]) -> None:
+        self._woken += names
 
     async def rollback(self) -> None:
         self._woken = []
@@ -121,12 +119,13 @@ class Engine:
         self._crash = crash
 
     @asynccontextmanager
-    async def begin(self) -> AsyncIterator[Store]:
+    async def begin(self, *, keep: bool = True) -> AsyncIterator[Store]:
         store = self._store
         async with self._scheduler.turn():
             try:
                 yield store
-                if (fault := await self._choose_fault()) == "crash_before_commit":
+                fault = await self._choose_fault() if keep else ""
+                if fault == "crash_before_commit" or not keep:
                     await store.rollback()
                 done = await store.commit()
             except BaseException:
@@ -141,9 +140,6 @@ class Engine:
             raise asyncio.CancelledError
 
     connect = begin
-
-    def execution_options(self, **options: object) -> Self:
-        return self
 
     async def _choose_fault(self) -> str:
         for fault in "crash_before_commit", "crash_after_commit", "commit_unanswered":

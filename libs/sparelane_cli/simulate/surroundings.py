@@ -12,6 +12,7 @@ from sparelane.provider.rate import RateLimit
 from sparelane.runtime.limits import Rates
 from sparelane_cli.simulate.calls import Calls
 from sparelane_cli.simulate.cluster import Cluster
+from sparelane_cli.simulate.databases import Store
 from sparelane_cli.simulate.deployment import environment
 from sparelane_cli.simulate.wire import Session, Wire
 
@@ -33,6 +34,7 @@ def surround(cluster: Cluster, wire: Wire, provider: str) -> Iterator[None]:
         "time.time_ns": lambda: int(fate.now.timestamp()) * 10**9,
         "sparelane.ids._last_micros": 0,
         "sparelane.runtime.service.Client": partial(Calls, cluster),
+        "sparelane.runtime.database.notify": Store.notify,
         "aiohttp.ClientSession": partial(Session, wire),
         "aiohttp.TCPConnector": lambda **options: None,
         "ssl.create_default_context": lambda **options: None,

@@ -8,7 +8,6 @@ from sparelane.payments.v1.payments_pb2 import DisputeNews
 from sparelane.provider.desk import Desk
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_of
 from sparelane_attempts import dispute as rules
 from sparelane_attempts.attempt import Attempt
 from sparelane_attempts.dispute import Dispute
@@ -20,7 +19,7 @@ async def hear(desk: Desk[Attempt]) -> dict[str, int]:
     if not desk.disputes:
         return {}
     tx, attempt_ids = desk.tx, {attempt_id for attempt_id, _ in desk.disputes}
-    loaded = {d.id: d for d in await DISPUTES.lock(tx, any_of(DISPUTES.c.attempt_id, attempt_ids))}
+    loaded = {d.id: d for d in await DISPUTES.having(tx, "attempt_id", attempt_ids, lock=True)}
     theirs: dict[str, dict[str, Dispute]] = {attempt_id: {} for attempt_id in sorted(attempt_ids)}
     for dispute in loaded.values():
         theirs[dispute.attempt_id][dispute.provider_reference] = dispute

@@ -6,7 +6,6 @@ from typing import Any, Final
 
 from sparelane.rows import fields_of
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_of
 from sparelane_attempts.mandate import Mandate
 from sparelane_attempts.mandate_rules import Change
 from sparelane_attempts.mandate_views import event_data
@@ -38,7 +37,7 @@ async def lock_news(tx: Tx, *, shared: bool) -> None:
 
 
 async def read_standings(tx: Tx, references: Iterable[str]) -> Standings:
-    return Standings(await NEWS.select(tx, any_of(NEWS.c.reference, set(references))))
+    return Standings(await NEWS.having(tx, "reference", references))
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from sparelane.provider.profiles import Providers
 from sparelane.provider.rate import charges_per_second
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, page
-from sparelane.runtime.tables import Condition, any_of
+from sparelane.runtime.tables import Condition
 from sparelane_attempts import policies, store
 from sparelane_attempts.mandate import Mandate, Need, Terms, find_cover
 from sparelane_attempts.store import MANDATES, VERSIONS
@@ -81,7 +81,7 @@ async def check_mandates(
     providers: Providers, tx: Tx, request: pb.CheckMandatesRequest
 ) -> pb.CheckMandatesResponse:
     customers = {bill.customer_id for bill in request.bills}
-    mandates = await MANDATES.select(tx, any_of(MANDATES.c.customer_id, customers))
+    mandates = await MANDATES.having(tx, "customer_id", customers)
     blocked = await store.blocked_methods(tx, mandates)
     policy_of = await policies.in_force(tx, (mandate.merchant_id for mandate in mandates))
     by_customer = defaultdict(list)

@@ -6,7 +6,6 @@ from typing import Final
 from sparelane.messages import optional_instant
 from sparelane.payments.v1.payments_pb2 import Observation, ObserveMethodsRequest, ObserveResponse
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_pair
 from sparelane_attempts import setup_checks
 from sparelane_attempts.mandate import OPEN, Standing
 from sparelane_attempts.mandate_drafts import changing, lock_news, read_standings
@@ -41,7 +40,7 @@ async def _hear(tx: Tx, said: Sequence[Observation]) -> list[str]:
     await NEWS.insert(tx, [news for news, verdict in heard if verdict != "duplicate"])
 
     changed = {(news.provider, news.reference) for news, verdict in heard if verdict == "apply"}
-    names = await NAMES.select(tx, any_pair(NAMES.c.provider, NAMES.c.reference, changed))
+    names = await NAMES.having_pairs(tx, ("provider", "reference"), changed)
     async with changing(tx, (name.mandate_id for name in names), ()) as drafts:
         for before in [mandate for mandate in drafts.mandates.values() if mandate.state in OPEN]:
             after = drafts.standings.apply(before)

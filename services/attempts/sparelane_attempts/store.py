@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from sparelane.provider.payment import REFUSED
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import Table, any_of, any_pair
+from sparelane.runtime.sql import Statement, among, raw
+from sparelane.runtime.tables import Table, any_of
 from sparelane_attempts.attempt import Attempt
 from sparelane_attempts.dispute import Dispute
 from sparelane_attempts.mandate import OPEN, Mandate, Method, Terms
@@ -82,6 +83,7 @@ BLOCKED: Final = Table(
     "blocked_methods", BlockedMethod, key=["token", "merchant_id", "rail", "provider"]
 )
 
+_SHARE: Final = Statement(MANDATES.query(among(MANDATES.c.id)).with_for_update(read=True))
 _CARDS: Final = """
 SELECT token, times, advised_until FROM unnest($1::text[]) token, LATERAL (
     SELECT array_agg(created_at ORDER BY created_at) AS times, max(advised_until) AS advised_until
@@ -101,8 +103,7 @@ SELECT id, (
 
 async def share_mandates(tx: Tx, ids: Iterable[str]) -> dict[str, Mandate]:
     """A revocation waits for this transaction, or this transaction sees it."""
-    query = MANDATES.query(any_of(MANDATES.c.id, set(ids))).with_for_update(read=True)
-    return {mandate.id: mandate for mandate in await MANDATES.fetch(tx, query)}
+    return {m.id: m for m in await MANDATES.fetch(tx, _SHARE, values=set(ids))}
 
 
 async def count_mandates(tx: Tx, provider: str) -> int:
@@ -120,7 +121,7 @@ async def blocked_methods(tx: Tx, mandates: Iterable[Mandate]) -> set[tuple[str,
         for method in m.methods
     ]
     wanted = {(name, mandate.merchant_id) for mandate, _, names in methods for name in names}
-    rows = await BLOCKED.select(tx, any_pair(BLOCKED.c.token, BLOCKED.c.merchant_id, wanted))
+    rows = await BLOCKED.having_pairs(tx, ("token", "merchant_id"), wanted)
     found = {(row.token, row.merchant_id, row.rail, row.provider) for row in rows}
     return {
         (mandate.merchant_id, method)
@@ -133,10 +134,10 @@ async def blocked_methods(tx: Tx, mandates: Iterable[Mandate]) -> set[tuple[str,
 async def read_cards(tx: Tx, mandates: Iterable[Mandate]) -> Cards:
     tokens = {mandate.card(m) for mandate in mandates for m in mandate.methods if m.rail == "card"}
     since = tx.now - max(CARD_DECLINES_MAX)
-    rows = (await tx.db.exec_driver_sql(_CARDS, (list(tokens), since))).all()
+    rows = await raw(tx.db).fetch(_CARDS, tokens, since)
     return Cards(
-        tries={row.token: row.times for row in rows},
-        advised_until={row.token: row.advised_until for row in rows if row.advised_until},
+        tries={token: times for token, times, _ in rows},
+        advised_until={token: until for token, _, until in rows if until},
     )
 
 

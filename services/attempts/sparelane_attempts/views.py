@@ -89,7 +89,7 @@ def _charge(vault: Vault, attempt: Attempt) -> pb.Charge:
 async def find_charges(
     vault: Vault, tx: Tx, request: pb.FindChargesRequest
 ) -> pb.FindChargesResponse:
-    attempts = await ATTEMPTS.select(tx, any_of(ATTEMPTS.c.subject_id, request.bill_ids))
+    attempts = await ATTEMPTS.having(tx, "subject_id", request.bill_ids)
     taken = (each for each in attempts if each.refundable_cents and each.provider_reference)
     last_first = sorted(taken, key=lambda each: each.taken_rank, reverse=True)
     return pb.FindChargesResponse(charges=[_charge(vault, each) for each in last_first])

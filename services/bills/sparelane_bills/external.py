@@ -7,7 +7,6 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import get, is_owned, page
-from sparelane.runtime.tables import any_of, any_pair
 from sparelane.runtime.writes import Command
 from sparelane_bills import requests
 from sparelane_bills.changes import changing
@@ -33,10 +32,10 @@ async def record_payments(
 ) -> list[Result]:
     asked = [command.request for command in commands]
     names = {(each.external_id, each.merchant_id) for each in asked if not each.bill_id}
-    named = await BILLS.select(tx, any_pair(BILLS.c.external_id, BILLS.c.merchant_id, names))
+    named = await BILLS.having_pairs(tx, ("external_id", "merchant_id"), names)
     ids = {(bill.external_id, bill.merchant_id): bill.id for bill in named}
     locked = await BILLS.by_id(tx, [*ids.values(), *(each.bill_id for each in asked)], lock=True)
-    earlier = await EXTERNAL.select(tx, any_of(EXTERNAL.c.bill_id, locked))
+    earlier = await EXTERNAL.having(tx, "bill_id", locked)
     payments = {(each.bill_id, each.reference): each for each in earlier}
     added: list[ExternalPayment] = []
 

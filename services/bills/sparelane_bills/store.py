@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import Condition, Table, any_of, any_pair
+from sparelane.runtime.tables import Condition, Table, any_of
 from sparelane_bills.bill import Bill
 from sparelane_bills.states import WAITING, State
 
@@ -63,7 +63,7 @@ HAS_EMAIL: Final = (
 
 async def lock_by_external_id(tx: Tx, names: Collection[tuple[str, str]]) -> list[Bill]:
     """Each name is an external id and its merchant's id."""
-    return await BILLS.lock(tx, any_pair(BILLS.c.external_id, BILLS.c.merchant_id, names))
+    return await BILLS.having_pairs(tx, ("external_id", "merchant_id"), names, lock=True)
 
 
 async def ask_for_recheck(tx: Tx, which: Condition) -> None:

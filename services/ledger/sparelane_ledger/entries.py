@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Final, NamedTuple
+from typing import Annotated, Final, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sparelane.refusal import Refusal
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
+from sparelane.runtime.sql import raw
 from sparelane.runtime.tables import Table, any_of
 from sparelane_ledger.accounts import ACCOUNTS, Account, Key
 
@@ -89,16 +90,14 @@ class Locked(NamedTuple):
 
 async def read_accounts(tx: Tx, merchant_ids: Collection[str]) -> Locked:
     """As one row of arrays, which is several times cheaper to read than a row for each."""
-    rows = await tx.db.exec_driver_sql(
+    ((merchants, accounts, ids, cents, at, number),) = await raw(tx.db).fetch(
         """
         SELECT array_agg(merchant_id), array_agg(account), array_agg(id), array_agg(balance_cents),
             greatest(max(posted_at), (SELECT max(ends_at) FROM closed_periods)), max(number)
         FROM balances WHERE merchant_id = ANY($1::text[])
         """,
-        (list(merchant_ids),),
+        list(merchant_ids),
     )
-    row: Any = rows.one()
-    merchants, accounts, ids, cents, at, number = row
     if not ids:
         return Locked({}, {}, Mark(at, 0) if at else START)
     keys = list(zip(merchants, accounts, strict=True))
@@ -119,10 +118,12 @@ async def open_accounts(tx: Tx, keys: Collection[Key]) -> dict[Key, int]:
 
 
 async def keep_balances(tx: Tx, cents_by_id: Mapping[int, int], last: Mark) -> None:
-    await tx.db.exec_driver_sql(
+    await raw(tx.db).execute(
         "UPDATE balances SET balance_cents = given.cents, posted_at = $3, number = $4"
         " FROM unnest($1::bigint[], $2::bigint[]) given(id, cents) WHERE balances.id = given.id",
-        (list(cents_by_id), list(cents_by_id.values()), *last),
+        list(cents_by_id),
+        list(cents_by_id.values()),
+        *last,
     )
 
 

@@ -13,7 +13,6 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import is_owned
-from sparelane.runtime.tables import any_of
 from sparelane.runtime.writes import Command
 from sparelane_ledger import pricing
 from sparelane_ledger.collection import Collection, win_trigger
@@ -142,5 +141,5 @@ async def keep_excess(
 
 async def hold_erasures(tx: Tx, request: ErasePayersRequest) -> list[ErasureHold]:
     """The books name no payer, but one who is owed money must be repaid while that can be done."""
-    found = await COLLECTIONS.select(tx, any_of(COLLECTIONS.c.bill_id, request.bill_ids))
+    found = await COLLECTIONS.having(tx, "bill_id", request.bill_ids)
     return [ErasureHold(bill_id=c.bill_id, reason="OWED_TO_PAYER") for c in found if c.held_cents]

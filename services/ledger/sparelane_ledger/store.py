@@ -49,7 +49,7 @@ ALLOCATIONS: Final = Table("allocations", Allocation, serial=True)
 
 async def read_balances(tx: Tx, merchant_ids: Iterable[str]) -> defaultdict[str, Position]:
     balances: defaultdict[str, Position] = defaultdict(Position)
-    for row in await BALANCES.select(tx, any_of(BALANCES.c.merchant_id, merchant_ids)):
+    for row in await BALANCES.having(tx, "merchant_id", merchant_ids):
         balances[row.merchant_id][row.account] = row.balance_cents
     return balances
 

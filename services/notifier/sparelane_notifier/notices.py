@@ -10,7 +10,7 @@ from sparelane.messages import data_of, instant, to_message
 from sparelane.notifier.v1 import notifier_pb2 as pb
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
-from sparelane.runtime.tables import Table, any_of
+from sparelane.runtime.tables import Table
 from sparelane_notifier.notices_rules import NoticeRecord, Queued, Try, delivery_of
 
 NOTICES: Final = Table("notices", NoticeRecord, key=["bill_id", "id"])
@@ -49,7 +49,7 @@ async def list_notices(tx: Tx, request: pb.ListNoticesRequest) -> pb.ListNotices
     ids = [notice.id for notice in notices]
     queued = await QUEUE.by_id(tx, ids)
     tries: defaultdict[str, list[Try]] = defaultdict(list)
-    for each in await TRIES.select(tx, any_of(TRIES.c.notice_id, ids)):
+    for each in await TRIES.having(tx, "notice_id", ids):
         tries[each.notice_id].append(each)
 
     def view(notice: NoticeRecord) -> pb.NoticeRecord:

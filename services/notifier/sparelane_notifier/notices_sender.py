@@ -22,7 +22,7 @@ from sparelane.runtime.faults import log, wait
 from sparelane.runtime.merchants import settings_of
 from sparelane.runtime.service import Service
 from sparelane.runtime.session import is_abandoned
-from sparelane.runtime.tables import any_of
+from sparelane.runtime.sql import Statement
 from sparelane.runtime.timers import Due, sleep_seconds
 from sparelane_notifier.mail import Person, is_address
 from sparelane_notifier.mail_server import Mail, MailServer, MailSettings
@@ -59,6 +59,7 @@ class Sender:
 
     def __init__(self, service: Service, gateway: Consumer, server: MailServer) -> None:
         self.due = Due(QUEUE, "send_at")
+        self._times = Statement(sa.select(self.due.earliest, _OLDEST_CLAIM))
         self._service = service
         self._transact = service.database.transact
         self._gateway = gateway
@@ -97,8 +98,7 @@ class Sender:
         return seconds
 
     async def _claim(self, tx: Tx) -> tuple[list[Queued], datetime, float]:
-        query = sa.select(self.due.earliest, _OLDEST_CLAIM)
-        next_at, any_claimed = (await tx.db.execute(query)).one()
+        next_at, any_claimed = await self._times.row(tx.db)
         if any_claimed and await self._release_abandoned(tx):
             next_at = tx.now
         due = await self.due.draw(tx, self._limit) if next_at and next_at <= tx.now else []
@@ -107,7 +107,7 @@ class Sender:
             return [], tx.now, min(seconds, _RIVAL_CHECK_SECONDS) if any_claimed else seconds
         mine = partial(replace, send_at=None, claimed_by=self._service.session.replica)
         claimed = [mine(each, was_due_at=each.send_at) for each in due]
-        await QUEUE.update(tx, claimed)
+        await QUEUE.update(tx, claimed, were=due)
         return claimed, tx.now, 0
 
     async def _release_abandoned(self, tx: Tx) -> bool:
@@ -209,7 +209,7 @@ async def _load(
     """Each bill's notices by id, and the merchants."""
     notices: defaultdict[str, dict[str, NoticeRecord]] = defaultdict(dict)
     bill_ids = {each.subject_id for each in queued}
-    for notice in await NOTICES.select(tx, any_of(NOTICES.c.bill_id, bill_ids)):
+    for notice in await NOTICES.having(tx, "bill_id", bill_ids):
         notices[notice.bill_id][notice.id] = notice
     return notices, await settings_of(tx, (each.merchant_id for each in queued))
 

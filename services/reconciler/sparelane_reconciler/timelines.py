@@ -14,7 +14,6 @@ from sparelane.refusal import Refusal
 from sparelane.runtime import telemetry
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.database import Database, Tx
-from sparelane.runtime.tables import any_of
 from sparelane_reconciler.store import CHAPTERS, Chapter
 
 # Requests between services, whose effects have events of their own.
@@ -54,7 +53,7 @@ async def read_kept(
         raise Refusal("PERMISSION_DENIED", "PERMISSION_DENIED", "A service may read only its own.")
     c = CHAPTERS.c
     later = (c.service == request.producer, c.sequence > request.after_sequence)
-    async with database.engine.connect() as db:
+    async with database.begin() as db:
         chapters = await db.stream_scalars(sa.select(c.events).where(*later))
         async for some in chapters.partitions(_CHAPTERS_MAX):
             # Joined, serialised messages read as one.
@@ -62,7 +61,7 @@ async def read_kept(
 
 
 async def read_story(tx: Tx, subject_ids: Collection[str]) -> list[Timeline.Entry]:
-    chapters = await CHAPTERS.select(tx, any_of(CHAPTERS.c.subject_id, subject_ids))
+    chapters = await CHAPTERS.having(tx, "subject_id", subject_ids)
     told = [
         (chapter.service, event)
         for chapter in chapters

@@ -13,7 +13,6 @@ from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import SETTINGS
 from sparelane.runtime.reads import get, is_owned, page
-from sparelane.runtime.tables import any_of
 from sparelane.runtime.writes import Command
 from sparelane_notifier.webhooks.catalogue import EVERYTHING, check_filters
 from sparelane_notifier.webhooks.signing import Keyring
@@ -40,7 +39,7 @@ class Endpoints:
     async def create(self, tx: Tx, requests: list[pb.CreateWebhookEndpointRequest]) -> Results:
         # The lock makes rivals take turns at counting.
         merchants = await SETTINGS.by_id(tx, (each.merchant_id for each in requests), lock=True)
-        theirs = await ENDPOINTS.select(tx, any_of(ENDPOINTS.c.merchant_id, merchants))
+        theirs = await ENDPOINTS.having(tx, "merchant_id", merchants)
         counts = Counter(endpoint.merchant_id for endpoint in theirs)
         added = []
 

@@ -12,7 +12,8 @@ from sparelane.notifier.v1 import webhooks_pb2 as pb
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
 from sparelane.runtime.reads import page
-from sparelane.runtime.tables import any_of, constant
+from sparelane.runtime.sql import Statement, among
+from sparelane.runtime.tables import constant
 from sparelane_notifier.retention import refuse_archived
 from sparelane_notifier.webhooks.catalogue import CATALOGUE, check_filters, types_matching
 from sparelane_notifier.webhooks.store import (
@@ -24,6 +25,9 @@ from sparelane_notifier.webhooks.store import (
     next_event_ids,
 )
 
+_ENABLED: Final = Statement(
+    ENDPOINTS.query(among(ENDPOINTS.c.merchant_id), ENDPOINTS.c.state == "ENABLED")
+)
 _write: Final = writer(pb.FeedEvent.DESCRIPTOR)
 
 
@@ -37,9 +41,9 @@ async def append(tx: Tx, events: list[Event]) -> None:
     # Some cases are no merchant's.
     if not (events := [each for each in events if each.merchant_id]):
         return
-    theirs = any_of(ENDPOINTS.c.merchant_id, {event.merchant_id for event in events})
+    merchants = {event.merchant_id for event in events}
     listeners = defaultdict(list)
-    for endpoint in await ENDPOINTS.select(tx, theirs, ENDPOINTS.c.state == "ENABLED"):
+    for endpoint in await ENDPOINTS.fetch(tx, _ENABLED, values=merchants):
         for event_type in types_matching(endpoint.event_types):
             listeners[endpoint.merchant_id, event_type].append(endpoint.id)
 

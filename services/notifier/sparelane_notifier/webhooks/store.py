@@ -11,6 +11,7 @@ from sparelane.ids import rising_micros
 from sparelane.rows import Row
 from sparelane.runtime.database import Tx
 from sparelane.runtime.session import is_abandoned
+from sparelane.runtime.sql import raw
 from sparelane.runtime.tables import Table, any_pair
 from sparelane.runtime.timers import Due
 from sparelane_notifier.webhooks.policy import Outcome
@@ -124,7 +125,7 @@ async def next_event_ids(tx: Tx, count: int) -> list[str]:
 
     Numbers keep pace with the wall clock, so a restored database gives none out again.
     """
-    last = (await tx.db.exec_driver_sql(_NUMBER, (rising_micros(), count))).scalar_one()
+    last = await raw(tx.db).fetchval(_NUMBER, rising_micros(), count)
     return [f"evt_{number:013x}" for number in range(last - count + 1, last + 1)]
 
 
@@ -140,7 +141,7 @@ async def queue_afresh(tx: Tx, rows: Collection[Queued]) -> None:
 
 async def first_sends(tx: Tx) -> list[tuple[str, datetime]]:
     """Each endpoint that has anything waiting, and its earliest time. Earliest first."""
-    return [(r.endpoint_id, r.send_at) for r in await tx.db.exec_driver_sql(_FIRST_OF_EACH)]
+    return [(endpoint_id, at) for endpoint_id, at in await raw(tx.db).fetch(_FIRST_OF_EACH)]
 
 
 async def is_any_claimed(tx: Tx) -> bool:
@@ -166,5 +167,5 @@ async def release_abandoned(tx: Tx, replica: int, in_hand: Collection[Key]) -> l
 
 
 async def _changed(tx: Tx, statement: str, *values: object) -> list[Queued]:
-    rows = await tx.db.exec_driver_sql(statement, values)
-    return msgspec.convert(list(map(tuple, rows.all())), list[Queued])
+    rows = await raw(tx.db).fetch(statement, *values)
+    return msgspec.convert(list(map(tuple, rows)), list[Queued])

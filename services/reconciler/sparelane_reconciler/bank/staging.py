@@ -6,11 +6,12 @@ reference pairs lines of different days.
 """
 
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Final
 
 import msgspec
 
 from sparelane.runtime.database import Tx
+from sparelane.runtime.sql import raw
 from sparelane.statements import model
 from sparelane_reconciler.bank import store
 from sparelane_reconciler.bank.clues import clue_of
@@ -133,7 +134,7 @@ async def begin(tx: Tx) -> None:
 
 
 async def add(tx: Tx, rows: list[tuple[object, ...]]) -> None:
-    driver: Any = (await tx.db.get_raw_connection()).driver_connection
+    driver = raw(tx.db)
     await driver.copy_records_to_table("given", records=rows)
 
 

@@ -1,0 +1,47 @@
+"""Statements that run with every batch go straight to asyncpg.
+
+Building and running one through SQLAlchemy costs as much as writing thirty rows.
+"""
+
+from typing import Any, Final, cast
+
+import asyncpg
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
+from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.sql.compiler import SQLCompiler
+
+DIALECT: Final = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
+
+
+def raw(db: AsyncConnection) -> "asyncpg.Connection[asyncpg.Record]":
+    """The same connection, in the same transaction."""
+    driver = cast(sa.Connection, db.sync_connection).connection.driver_connection
+    return cast("asyncpg.Connection[asyncpg.Record]", driver)
+
+
+class Statement:
+    """An expression that is compiled once. Each run gives values for its named parameters."""
+
+    def __init__(self, expression: sa.ClauseElement) -> None:
+        compiled = cast(SQLCompiler, expression.compile(dialect=DIALECT))
+        self._text = compiled.string
+        self._names = compiled.positiontup or []
+        binds = compiled.bind_names.items()
+        self._fixed = {name: bind.effective_value for bind, name in binds if not bind.required}
+
+    async def rows(self, db: AsyncConnection, **values: object) -> list[asyncpg.Record]:
+        given = self._fixed | values
+        return await raw(db).fetch(self._text, *[given[name] for name in self._names])
+
+    async def row(self, db: AsyncConnection, **values: object) -> asyncpg.Record:
+        (only,) = await self.rows(db, **values)
+        return only
+
+    async def column(self, db: AsyncConnection, **values: object) -> list[Any]:
+        return [row[0] for row in await self.rows(db, **values)]
+
+
+def among(column: sa.ColumnElement[Any], name: str = "values") -> sa.ColumnElement[bool]:
+    """For a Statement: whether the column holds one of the values given under `name`."""
+    return column == sa.any_(sa.bindparam(name, type_=sa.ARRAY(column.type)))
