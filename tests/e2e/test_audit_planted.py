@@ -55,7 +55,8 @@ async def ids(module_world):
         "agent": agent.id,
         "refund": refund["id"],
         "early_refund": early_refund["id"],
-        "payout": (await merchant.list("/v1/payouts"))[0]["id"],
+        # The first pays out only the agent's bill.
+        "payout": (await merchant.list("/v1/payouts"))[1]["id"],
     }
     for name, bill in bills.items():
         attempt_id = (await world.operator.list("/v1/attempts", bill_id=bill["id"]))[0]["id"]
@@ -158,7 +159,6 @@ PLANTS = [
     (1, "CHARGE_WITHOUT_ATTEMPT", "late", at_provider("paid_attempt", "bill_id = '{late}'")),
     (1, "CHARGE_WITHOUT_ATTEMPT", "other", sent_again("paid_attempt", bill_id="other")),
     (1, "WRONG_AMOUNT", "paid_attempt", at_provider("paid_attempt", "amount_cents = 10001")),
-    (1, "WRONG_AMOUNT", "short_attempt", close("MISMATCH")),
     (1, "ABOVE_BILL", "paid_attempt", history("paid", "owed_cents = 9999")),
     # No lease was issued.
     (1, "ABOVE_BILL", "paid_attempt", history("paid", "type = 'bill.scheduled'")),

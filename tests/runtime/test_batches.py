@@ -21,6 +21,7 @@ from sparelane_attempts.store import ATTEMPTS, MANDATES
 from sparelane_bills import intake, leases
 from sparelane_bills.bill import Terms
 from sparelane_bills.cover import question
+from sparelane_bills.payer_rules import Signer
 from sparelane_bills.store import BILLS, CUSTOMERS, Customer
 from sparelane_bills.views import Views
 from sparelane_ledger.money_in import book_attempts
@@ -74,7 +75,7 @@ async def collect(lab, count):
     await step(bills, CUSTOMERS.insert, [customer])
     await step(attempts, MANDATES.insert, [mandate()])
 
-    submit = partial(intake.submit_bills, Views("http://gateway", b"secret"))
+    submit = partial(intake.submit_bills, Views("http://gateway", Signer(b"secret")))
     await step(bills, submit, [submission(number) for number in range(count)])
     await step(bills, leases.issue_leases, await bills.database.transact(BILLS.select))
     await step(

@@ -245,26 +245,21 @@ async def test_measures_keep_our_own_failures_apart_from_a_providers(office):
     assert await office.call(GetMeasuresRequest(since=NOW, before=JANUARY)) == "INVALID_FIELD"
 
 
-async def test_of_two_replicas_only_the_leader_shows_the_gauges(lab, monkeypatch):
-    callbacks = []
-
-    def keep(name, given, *_):
-        callbacks.extend(given * name.endswith("payments"))
-
-    async def shown(callback):
-        return await asyncio.to_thread(lambda: list(callback(measures.CallbackOptions())))
-
-    monkeypatch.setattr(measures.METER, "create_observable_gauge", keep)
+async def test_of_two_replicas_only_the_leader_shows_the_gauges(lab):
     first = await lab.built("reconciler")
     url = first.settings.database_url.get_secret_value()
     second = await lab.built("reconciler", database_url=url, listen=lab.free_address())
     await Office({"reconciler": first}).tell(["att_1"], "UNKNOWN", NOW)
 
-    async with lab.running(first):
-        while not await shown(callbacks[0]):
+    async def uncertain():
+        while not (reading := await asyncio.to_thread(measures.UNCERTAIN.source)):
             pass
+        return sum(value for gauge, value, _ in reading if gauge is measures.UNCERTAIN)
+
+    async with lab.running(first):
+        assert await uncertain() == 1
+        leaders = measures.UNCERTAIN.source
         await lab.start(second)
-        assert [sum(each.value for each in await shown(c)) for c in callbacks] == [1, 0]
-    while not await shown(callbacks[1]):
-        pass
-    assert [sum(each.value for each in await shown(c)) for c in callbacks] == [0, 1]
+        assert measures.UNCERTAIN.source is leaders
+    assert await uncertain() == 1
+    assert measures.UNCERTAIN.source is not leaders

@@ -9,7 +9,7 @@ import webhooks
 from calls import ROUTES
 from world import CONSENT, mandate_terms, pick, refusal
 
-from sparelane.core.v1.core_pb2 import OPERATOR
+from sparelane.core.v1.core_pb2 import AGENT, OPERATOR
 
 INVALID = (422, "INVALID_FIELD")
 OVERSIZED = b" " * 20 * 2**20
@@ -197,7 +197,9 @@ async def test_a_bad_row_is_reported_by_number_and_the_rest_go_on(table_world):
 async def test_nul_in_any_path_or_query_is_refused(table_world, merchant, nothing_stored):
     urls = []
     for rpc, method, path in ROUTES:
-        assert OPERATOR in rpc.roles
+        if OPERATOR not in rpc.roles:
+            assert rpc.roles == {AGENT}
+            continue
         fields = rpc.request.DESCRIPTOR.fields
         texts = {field.name for field in fields if field.type == field.TYPE_STRING}
         if "{" in path:

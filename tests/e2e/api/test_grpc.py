@@ -85,7 +85,7 @@ async def test_errors_pair_a_canonical_code_with_a_reason(merchant, bills):
 
 async def test_read_events_has_no_gaps_resumes_and_follows(world, merchant, bills):
     stub, key = RuntimeServiceStub(bills), bearer(world.operator.key)
-    await merchant.bill("ok")
+    customer = (await merchant.bill("ok"))["customer_reference"]
     await world.advance()
 
     whole = [entry async for entry in stub.ReadEvents(ReadEventsRequest(), metadata=key)]
@@ -93,10 +93,10 @@ async def test_read_events_has_no_gaps_resumes_and_follows(world, merchant, bill
     assert [entry.first_sequence - 1 for entry in whole] == [0, *ends[:-1]]
     assert ends[-1] == (await stub.Status(StatusRequest(), metadata=key)).head
 
-    missed = await merchant.bill("ok")
+    missed = await merchant.post("/v1/bills", **merchant.terms(customer))
     resumed = stub.ReadEvents(ReadEventsRequest(after_sequence=ends[-1], follow=True), metadata=key)
     first = await resumed.read()
-    later = await merchant.bill("ok")
+    later = await merchant.post("/v1/bills", **merchant.terms(customer))
     second = await resumed.read()
     resumed.cancel()
 

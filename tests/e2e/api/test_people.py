@@ -56,7 +56,9 @@ def test_no_write_is_open_to_a_viewer_and_secrets_are_for_admins():
     assert [r.descriptor.name for r in people if r.is_write and r.scope == READ] == [
         "CreateSignInLink"
     ]
-    assert {rpc.scope for rpc in secret if rpc.is_write} == {ADMIN}
+    # An agent's key can do less than the key that makes it.
+    others = [rpc.descriptor.name for rpc in secret if rpc.is_write and rpc.scope != ADMIN]
+    assert others == ["CreateAgent"]
     named = ("ListBills", "CreateBill", "ResolveAttempt", "UpdateSettings", "AdvanceClock")
     assert [scopes[name] for name in named] == [READ, BILLING, MONEY, ADMIN, ADMIN]
 
