@@ -101,14 +101,12 @@ def migrate(name: Service) -> None:
 
     from sparelane.runtime.migrate import migrate
     from sparelane.runtime.tls import require_database_tls
-    from sparelane_cli.settings import explaining_settings
 
     if not (url := os.environ.get("SPARELANE_DATABASE_URL")):
         raise Failure("SPARELANE_DATABASE_URL is not set.")
     try:
-        with explaining_settings():
-            require_database_tls(url)
-            asyncio.run(migrate(name, url))
+        require_database_tls(url)
+        asyncio.run(migrate(name, url))
     except (OSError, asyncpg.PostgresError) as error:
         raise Failure(f"Cannot migrate the database at SPARELANE_DATABASE_URL: {error}") from error
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from sparelane.runtime.settings import Misconfigured
 from sparelane_cli.errors import Failure
 
 
@@ -15,8 +14,6 @@ def explaining_settings() -> Iterator[None]:
     """Names the variables at fault. Pydantic's own message would print their values."""
     try:
         yield
-    except Misconfigured as error:
-        raise Failure(str(error)) from None
     except SettingsError as error:
         raise Failure(f"A SPARELANE_* variable cannot be read: {error}") from None
     except ValidationError as error:

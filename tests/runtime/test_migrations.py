@@ -66,6 +66,12 @@ async def test_another_services_database_is_refused(url):
         await migrate("bills", url)
 
 
+async def test_a_database_from_before_revisions_were_recorded_is_refused(url, db):
+    await db.execute("DROP TABLE applied_revisions")
+    with pytest.raises(Misconfigured, match="cannot be migrated"):
+        await migrate("gateway", url)
+
+
 async def test_a_migration_gives_way_to_a_long_transaction(url, db, release, caplog, monkeypatch):
     release("later_1", f"run_sql('CREATE TABLE added ()'); {ADD_COLUMN}")
     async with db.transaction():

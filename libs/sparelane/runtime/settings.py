@@ -6,13 +6,15 @@ from typing import Annotated, Final, Self
 from pydantic import AwareDatetime, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from sparelane.failure import Failure
+
 Key = Annotated[SecretStr, Field(min_length=32)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 # In `key_digests`, the holder of the root key. The other holders are services.
 OPERATOR_HOLDER: Final = "operator"
 
 
-class Misconfigured(Exception):
+class Misconfigured(Failure):
     """Stops a service as it starts. The message is for the operator, and shows no secret."""
 
 
