@@ -13,7 +13,7 @@ from sparelane.runtime.validation import required_fields
 
 # As many as a page shows, so that a list is as full with few bills as with many.
 _ROWS: Final = "25"
-_ID: Final = re.compile(r"(?<=/)([a-z]+_[0-9a-f]{8}[^/]*|[0-9]{4}-[0-9]{2})")
+_ID: Final = re.compile(r"(?<=[/=])([a-z]+_[0-9a-f]{8}[^/?]*|[0-9]{4}-[0-9]{2})")
 _LINK: Final = re.compile(r'<a [^>]*?href="([^"#]+)"')
 _PAGES: Final = ("/dashboard", "/console", "/pay/")
 
@@ -21,7 +21,7 @@ _PAGES: Final = ("/dashboard", "/console", "/pay/")
 def shape(url: URL) -> str:
     """The same for two addresses of one page, with the same choices."""
     query = "&".join(f"{k}={v}" if v.isupper() or k == "q" else k for k, v in url.query.items())
-    return _ID.sub("…", url.path) + (query and f"?{query}")
+    return _ID.sub("…", url.path + (query and f"?{query}"))
 
 
 async def crawl(starts: list[URL], read: Callable[[URL], Awaitable[str]]) -> dict[str, URL]:

@@ -199,7 +199,7 @@ def statements(
 
 @bench.command()
 def reads(bills: Size = 1_000_000, repeats: Size = 7, as_json: AsJson = False) -> None:
-    """Time every page and list with N/100 bills stored, and then with N."""
+    """Time every page and list with N/100 bills stored, and with N."""
     from sparelane_cli.bench.reads import bench_reads, describe
 
     _report(bench_reads(bills, repeats=repeats), describe, as_json)

@@ -1,10 +1,12 @@
-"""`bench reads`: every page and list, with few bills stored and then with many."""
+"""`bench reads`: every page and list, on a stack with few bills and on one with many."""
 
 import os
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from datetime import timedelta
+from itertools import product
 from typing import Final, NamedTuple
 
 import aiohttp
@@ -56,7 +58,7 @@ class ReadsResult(msgspec.Struct, kw_only=True):
     fill_seconds: float
     # The worst first.
     reads: list[Read]
-    # Lists that belong to a kind of object of which the benchmark has none.
+    # Those that belong to a kind of object which a stack lacks.
     not_read: list[str]
 
 
@@ -66,28 +68,20 @@ class _Target(NamedTuple):
     key: str = ""
 
 
+class _Deployment(NamedTuple):
+    http: aiohttp.ClientSession
+    targets: Mapping[str, _Target]
+    not_read: set[str]
+    violations: int
+    fill_seconds: float
+
+
 async def bench_reads(bills: int, *, repeats: int) -> ReadsResult:
     sets = max(bills // REAL_BILLS, 2)
     few_sets = max(sets // 100, 1)
-    # The gateway's address is a number, and cookies from those are otherwise dropped.
-    http = aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True))
-    async with http, rehearse(START) as rehearsal:
-        merchant = await _collect_real_bills(rehearsal)
-        violations = await rehearsal.count_violations()
-        known = await _known(rehearsal, merchant)
-        async with copier_of(rehearsal.stack) as copier:
-            await copier.fill(few_sets)
-            targets, not_read = await _targets(http, rehearsal, merchant, known)
-            say(f"Timing {len(targets)} reads with {count(few_sets * REAL_BILLS, 'bill')}")
-            few = await _time_all(http, targets, repeats)
-            say(f"Copying them to {count(sets * REAL_BILLS, 'bill')}")
-            started = time.perf_counter()
-            await copier.fill(sets)
-            # Or the writing would go on while reads are timed.
-            os.sync()
-            fill_seconds = time.perf_counter() - started
-        say("Timing them again")
-        many = await _time_all(http, targets, repeats)
+    async with _deployment(few_sets, sets) as large, _deployment(few_sets, few_sets) as small:
+        say("Timing the reads")
+        few, many = await _time_all([small, large], repeats)
     reads = [Read(n, round(few[n], 2), round(many[n], 2), round(many[n] / few[n], 2)) for n in few]
     reads.sort(key=lambda read: -read.ratio)
     return ReadsResult(
@@ -96,11 +90,31 @@ async def bench_reads(bills: int, *, repeats: int) -> ReadsResult:
         per_second=round(1000 / statistics.mean(many.values()), 1),
         baseline_per_second=round(1000 / statistics.mean(few.values()), 1),
         ratio=reads[0].ratio,
-        violations=violations,
-        fill_seconds=round(fill_seconds, 1),
+        violations=small.violations + large.violations,
+        fill_seconds=round(large.fill_seconds, 1),
         reads=reads,
-        not_read=not_read,
+        not_read=sorted(large.not_read | (small.targets.keys() ^ large.targets.keys())),
     )
+
+
+@asynccontextmanager
+async def _deployment(first_sets: int, sets: int) -> AsyncIterator[_Deployment]:
+    """Its pages are found while it has `first_sets`, so that both stacks choose the same."""
+    # The gateway's address is a number, and cookies from those are otherwise dropped.
+    http = aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True))
+    async with http, rehearse(START) as rehearsal:
+        merchant = await _collect_real_bills(rehearsal)
+        violations = await rehearsal.count_violations()
+        known = await _known(rehearsal, merchant)
+        async with copier_of(rehearsal.stack) as copier:
+            await copier.fill(first_sets)
+            targets, not_read = await _targets(http, rehearsal, merchant, known)
+            say(f"Copying them to {count(sets * REAL_BILLS, 'bill')}")
+            started = time.perf_counter()
+            await copier.fill(sets)
+            # Or the writing would go on while reads are timed.
+            os.sync()
+        yield _Deployment(http, targets, not_read, violations, time.perf_counter() - started)
 
 
 async def _collect_real_bills(rehearsal: Rehearsal) -> Api:
@@ -161,7 +175,7 @@ async def _known(rehearsal: Rehearsal, merchant: Api) -> dict[str, str]:
 
 async def _targets(
     http: aiohttp.ClientSession, rehearsal: Rehearsal, merchant: Api, known: Mapping[str, str]
-) -> tuple[dict[str, _Target], list[str]]:
+) -> tuple[dict[str, _Target], set[str]]:
     gateway = URL(rehearsal.stack.ready.gateway)
     home = gateway / "dashboard" / known["merchant_id"]
     searches = (known["external_id"], "c", known["provider_reference"], "nothing")
@@ -185,7 +199,7 @@ async def _targets(
                 targets[f"{name} ({who})"] = _Target(gateway.join(url), api.key)
             else:
                 not_read.add(name)
-    return targets, sorted(not_read)
+    return targets, not_read
 
 
 async def _read(http: aiohttp.ClientSession, target: _Target) -> str:
@@ -197,17 +211,16 @@ async def _read(http: aiohttp.ClientSession, target: _Target) -> str:
     return content
 
 
-async def _time_all(
-    http: aiohttp.ClientSession, targets: Mapping[str, _Target], repeats: int
-) -> dict[str, float]:
-    """Median milliseconds. Each round reads them all, so that a slow moment spoils none."""
-    times: dict[str, list[float]] = {name: [] for name in targets}
-    for _ in range(repeats):
-        for name, target in targets.items():
+async def _time_all(deployments: list[_Deployment], repeats: int) -> list[dict[str, float]]:
+    """Median milliseconds. The stacks take turns at each read, so a slow moment slows both."""
+    names = sorted(set.intersection(*(set(each.targets) for each in deployments)))
+    times: list[dict[str, list[float]]] = [{name: [] for name in names} for _ in deployments]
+    for _, name in product(range(repeats), names):
+        for deployment, own in zip(deployments, times, strict=True):
             started = time.perf_counter()
-            await _read(http, target)
-            times[name].append(1000 * (time.perf_counter() - started))
-    return {name: statistics.median(each) for name, each in times.items()}
+            await _read(deployment.http, deployment.targets[name])
+            own[name].append(1000 * (time.perf_counter() - started))
+    return [{name: statistics.median(each) for name, each in own.items()} for own in times]
 
 
 def describe(result: ReadsResult) -> str:
