@@ -1,11 +1,15 @@
 """Signing in and out, sessions, and what keeps a form from being forged or done twice."""
 
 import re
+from unittest.mock import AsyncMock
 
 import httpx
 import pytest
 from browser import MARKUP
 from world import Caller
+
+from sparelane.refusal import Refusal
+from sparelane_gateway.web.oidc import Begun, IdentityProvider, OidcSettings
 
 
 class Client:
@@ -208,6 +212,19 @@ async def test_single_sign_on_admits_only_a_verified_address_that_was_set_up(mer
     assert await sign_on(**known | {"email": "boo\N{KELVIN SIGN}s@water.example"}) == (403, False)
     await merchant.post(f"/v1/keys/{key['id']}/revoke")
     assert await sign_on(**known) == (403, False)
+
+
+async def test_what_a_short_token_leaves_out_is_asked_for_and_must_be_about_its_subject():
+    settings = {"oidc_client_id": "id", "oidc_client_secret": "secret"}
+    provider = IdentityProvider(OidcSettings(oidc_issuer="https://id.example", **settings), "")
+    short, begun = {"sub": "a", "email": "a@water.example"}, Begun("state", "nonce", "verifier")
+    provider._client = client = AsyncMock(**{"parse_id_token.return_value": short})
+
+    client.userinfo.return_value = short | {"email_verified": True}
+    assert await provider.verified_email(begun, "code") == "a@water.example"
+    client.userinfo.return_value["sub"] = "b"
+    with pytest.raises(Refusal, match="did not confirm"):
+        await provider.verified_email(begun, "code")
 
 
 async def test_a_person_of_two_merchants_chooses_one(world, merchant, identity_provider, open_tab):

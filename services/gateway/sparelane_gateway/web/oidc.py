@@ -79,8 +79,11 @@ class IdentityProvider:
             )
             # Checks the signature, issuer, audience, expiry and nonce.
             claims = await client.parse_id_token(token, begun.nonce)
-            if "email" not in claims:
-                claims = await client.userinfo(token=token | {"userinfo": claims})
+            # Some providers keep their tokens short, and say the rest only when asked.
+            if "email" not in claims or "email_verified" not in claims:
+                subject, claims = claims["sub"], await client.userinfo(token=token)
+                if claims["sub"] != subject:
+                    raise ValueError("the user info is not about the token's subject")
         except Exception as error:
             raise _failed(error) from None
         if claims.get("email_verified") is not True or not isinstance(claims.get("email"), str):
