@@ -121,10 +121,15 @@ async def test_a_code_is_kept_nowhere_but_in_its_mail(world, merchant):
     assert [each for each in kept if re.search(rf"(?<![\w.]){code}(?!\w)", each)] == []
 
 
-async def test_a_form_that_is_sent_twice_pays_one_instalment(world, merchant):
+async def bill_in_halves(world, merchant):
     bill = await merchant.bill("ok")
     plan = [{"amount_cents": 5_000, "due_date": world.day(days)} for days in (10, 40)]
     await merchant.post(f"/v1/bills/{bill['id']}/plan", instalments=plan)
+    return bill
+
+
+async def test_a_form_that_is_sent_twice_pays_one_instalment(world, merchant):
+    bill = await bill_in_halves(world, merchant)
     payer = await world.payer(bill)
 
     for _ in range(2):
@@ -132,6 +137,28 @@ async def test_a_form_that_is_sent_twice_pays_one_instalment(world, merchant):
         await world.advance()
 
     assert await world.charges(bill) == [("succeeded", 5_000)]
+
+
+async def test_a_double_click_on_the_code_and_a_new_code_pay_one_instalment(world, merchant):
+    bill = await bill_in_halves(world, merchant)
+    payer, half = await world.payer(bill), PAY | {"amount_cents": "50.00"}
+
+    async def send(page, **fields):
+        once = re.search(r'name="once" value="(.+?)"', page.text)[1]
+        return await payer.post(**half, **fields, once=once)
+
+    asked, code = await payer.post(**half), latest_code(world, payer.email)
+    await send(asked, code=code)
+    # The browser drops the answer to the first click, and the proof with it.
+    payer = PayerPage(world, bill, payer.email)
+    await world.advance()
+    used = await send(asked, code=code)
+    assert "Ask for a new one" in used.text
+    last = await send(await send(used, again=1), code=latest_code(world, payer.email))
+
+    await world.advance()
+    assert (last.status_code, await world.charges(bill)) == (303, [("succeeded", 5_000)])
+    assert (await payer.get("/set-up/agree")).headers["location"] in bill["payer_url"]
 
 
 async def test_a_proof_ends_with_time_or_a_new_address(world, merchant):

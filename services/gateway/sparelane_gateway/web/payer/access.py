@@ -62,6 +62,8 @@ def with_account(show: Callable[[Visit, PayerAccount], Awaitable[Response]]) -> 
         try:
             return await show(visit, account)
         except _AskForCode as asked:
+            # After a double click, the payer sees only that the code is used, and gets another.
+            visit.continue_form()
             fields = visit.form.multi_items()
             carried = [(name, value) for name, value in fields if name not in _NOT_CARRIED]
             return visit.render("payer/code.html", asked=asked, carried=carried)
@@ -118,3 +120,9 @@ async def send_link(visit: Visit) -> Response:
 @pages.get("/new-link")
 async def link_sent(visit: Visit) -> Response:
     return visit.render("payer/link_sent.html")
+
+
+@pages.get("/{rest:path}")
+async def back_to_bill(visit: Visit) -> Response:
+    """A phone may reload a form's step as a plain address, while its owner fetches the code."""
+    return visit.redirect(f"/pay/{visit.path['link']}")

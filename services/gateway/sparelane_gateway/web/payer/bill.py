@@ -40,9 +40,11 @@ async def show(visit: Visit, account: PayerAccount) -> Response:
 @pages.post("", again=show)
 @with_account
 async def pay(visit: Visit, account: PayerAccount) -> Response:
+    # `bills` would refuse these too, but only after the payer had been asked for a code.
     if _in_flight(account):
-        # `bills` would refuse it too, but only after the payer had been asked for a code.
         raise Refusal("FAILED_PRECONDITION", "PAYMENT_IN_PROGRESS", "")
+    if account.access.bill.state == Bill.COLLECTED:
+        raise Refusal("FAILED_PRECONDITION", "BILL_PAID", "")
     fill(visit, payment := PayAsPayerRequest(), _SHOWN)
     amount = dollars(payment.amount_cents)
     await change(visit, payment, Bill, purpose=f"to pay {amount}", button=f"Pay {amount}")
