@@ -42,6 +42,8 @@ async def test_each_page_of_a_new_deployment_says_that_it_is_empty(operator_at):
     assert (await tab.text()).count(" Up") == 8
     await tab.go("/console/mailbox", 403)
     await tab.go("/console/payments/att_0", 404)
+    await tab.go("/console/nowhere", 404)
+    await tab.go("/console/")
 
 
 async def test_a_merchant_is_kept_out(world, open_tab):

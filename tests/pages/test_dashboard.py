@@ -170,7 +170,8 @@ async def test_lists_page_and_filter_and_search_finds_awkward_names(world, busy,
     await tab.click("Card, then Card")
     for name in "Customers", "Mandates":
         await tab.menu(name)
-    assert all(text in await tab.text() for text in (MARKUP, RIGHT_TO_LEFT, LONG))
+    shown = await tab.text()
+    assert all(text in shown for text in (MARKUP, RIGHT_TO_LEFT, LONG))
 
     stranger = await world.merchant()
     assert (await stranger.get("/v1/customers/search", text="Test"))["data"] == []

@@ -22,8 +22,9 @@ SECTIONS: Final = (
 
 
 def add_pages(app: Starlette, site: Site) -> None:
-    for section in SECTIONS:
-        section.add_to(app, site)
+    routes = (route for section in SECTIONS for route in section.routes(site))
+    # /bills/upload must be tried before /bills/{id}, and both before /{rest:path}.
+    app.router.routes += sorted(routes, key=lambda r: (":path}" in r.path, r.path.count("{")))
     app.add_route("/static/{version}.css", _style)
     app.add_route("/static/icon.svg", _icon)
 

@@ -1,15 +1,15 @@
 """Routes to pages. Each request is signed in, checked for forgery, and answered even on a fault."""
 
 import hmac
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 from typing import Final, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.routing import Route
 
 from sparelane.core.v1.core_pb2 import Role
 from sparelane.refusal import Refusal
@@ -86,10 +86,14 @@ class Section:
 
         return add
 
-    def add_to(self, app: Starlette, site: Site) -> None:
-        # /bills/upload must be tried before /bills/{id}.
-        for page in sorted(self._pages, key=lambda p: (":path}" in p.path, p.path.count("{"))):
-            app.add_route(self.prefix + page.path, partial(self._serve, site, page), page.methods)
+    def refuse_the_rest(self) -> None:
+        """Any other address under the prefix gets a page, and not the API's JSON."""
+        self.get("/{rest:path}")(_missing)
+
+    def routes(self, site: Site) -> Iterator[Route]:
+        for page in self._pages:
+            serve = partial(self._serve, site, page)
+            yield Route(self.prefix + page.path, serve, methods=page.methods)
 
     async def _serve(self, site: Site, page: _Page, request: Request) -> Response:
         visit = Visit(site, request)
@@ -144,6 +148,12 @@ def finish(visit: Visit, response: Response) -> Response:
     for name, value in visit.cookies.items():
         visit.site.set_cookie(response, name, value)
     return response
+
+
+async def _missing(visit: Visit) -> Response:
+    if not visit.path["rest"]:
+        return visit.redirect(visit.request.url.path.removesuffix("/"))
+    raise HttpRefusal(404, "NOT_FOUND", "There is no such page.")
 
 
 async def _read_form(visit: Visit, bytes_max: int) -> None:

@@ -78,4 +78,5 @@ async def _enter_sandbox(visit: Visit) -> None:
 
 
 pages: Final = Section("/console", roles=[OPERATOR], enter=_enter)
+pages.refuse_the_rest()
 sandbox_pages: Final = Section("/console", roles=[OPERATOR], enter=_enter_sandbox)

@@ -10,7 +10,6 @@ from starlette.responses import Response
 from sparelane.bills.v1.customers_pb2 import GetCustomersRequest, GetCustomersResponse
 from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR
 from sparelane.gateway.v1.gateway_pb2 import GetSettingsRequest, MerchantSettings
-from sparelane.refusal import Refusal
 from sparelane_gateway.web.dashboard import story
 from sparelane_gateway.web.section import Section
 from sparelane_gateway.web.visit import Visit
@@ -56,11 +55,7 @@ async def _enter(visit: Visit) -> None:
 
 
 pages: Final = Section("/dashboard/{merchant_id}", roles=[MERCHANT, OPERATOR], enter=_enter)
-
-
-@pages.get("/{rest:path}")
-async def missing(visit: Visit) -> Response:
-    raise Refusal("NOT_FOUND", "NOT_FOUND", "There is no such page.")
+pages.refuse_the_rest()
 
 
 def at(visit: Visit, path: str = "") -> str:
