@@ -1,9 +1,10 @@
 from datetime import datetime, timedelta
+from functools import partial
 
 from samples import NOW
 
 from sparelane.rows import Row, replace
-from sparelane.runtime.tables import Table
+from sparelane.runtime.tables import SLEEP_SECONDS_MAX, Table
 from sparelane.runtime.timers import BATCH_SIZE_MAX, Due, Timer
 
 
@@ -43,6 +44,20 @@ async def test_a_small_merchant_does_not_wait_for_a_large_one(lab):
     assert small in batches[1]
     assert sum(map(len, batches)) == len(large) + 1
     assert left == [later]
+
+
+async def test_only_work_that_is_near_wakes_its_timer(lab):
+    service, due = await lab.service("notifier"), Due(JOBS, "due_at")
+    await lab.query(service, "CREATE TABLE jobs (id text, merchant_id text, due_at timestamptz)")
+
+    async def wakes(seconds, tx):
+        jobs = [Job(id="", merchant_id="", due_at=NOW + timedelta(seconds=s)) for s in seconds]
+        await JOBS.insert(tx, jobs)
+        return due.name in tx.woken
+
+    cases = [3600], [3600, SLEEP_SECONDS_MAX], [-1]
+    woken = [await service.database.transact(partial(wakes, each)) for each in cases]
+    assert woken == [False, True, True]
 
 
 async def test_a_bad_row_is_set_aside_alone(lab):

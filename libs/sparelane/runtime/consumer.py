@@ -35,10 +35,12 @@ SILENCE_SECONDS: Final = 5.0
 # A transaction costs about as much as a hundred events. After a batch of this size more are on
 # their way, so it pays to let them gather. A quiet system never waits.
 _BUSY_EVENTS: Final = 100
-# So they are after this many commits for callers within one such wait. Callers come first, and a
-# transaction in every service for each of their calls would take most of the CPU from them.
-_BUSY_REQUESTS: Final = 6
 _GATHER_SECONDS: Final = 0.25
+# So many commits for callers in so short a time are a stream. A transaction in every service for
+# each would take most of the CPU from those callers, so events gather for as long, or until a lull.
+_STREAM_REQUESTS: Final = 4
+_STREAM_SECONDS: Final = 0.5
+_LULL_SECONDS: Final = 0.05
 
 
 class Cursor(Row):
@@ -87,7 +89,7 @@ class Consumer:
         self._arrived = asyncio.Event()
         # Set when the producer had events that the broker had not delivered.
         self.missed = asyncio.Event()
-        self._request_times = deque([-math.inf], maxlen=_BUSY_REQUESTS)
+        self._request_times = deque([-math.inf], maxlen=_STREAM_REQUESTS)
         self._epoch = ""
 
     def add(self, handlers: Handlers) -> None:
@@ -121,8 +123,8 @@ class Consumer:
                 if batch[0].entry.epoch == self._epoch:
                     with suppress(_Gap):
                         await self._apply(batch)
-                        if len(batch) < BATCH_EVENTS_MAX and self._is_busy(batch):
-                            await asyncio.sleep(_GATHER_SECONDS)
+                        if len(batch) < BATCH_EVENTS_MAX:
+                            await self._let_events_gather(batch)
                         continue
                 await self.catch_up()
             silent = not await wait(self._arrived, SILENCE_SECONDS)
@@ -140,12 +142,17 @@ class Consumer:
             self.missed.set()
         return None
 
-    def _is_busy(self, batch: list[Numbered]) -> bool:
-        if len(batch) >= _BUSY_EVENTS:
-            return True
-        now = asyncio.get_running_loop().time()
-        self._request_times += (now for each in batch if each.event.type == REQUEST_DONE)
-        return self._request_times[0] > now - _GATHER_SECONDS
+    async def _let_events_gather(self, applied: list[Numbered]) -> None:
+        clock = asyncio.get_running_loop().time
+        now = clock()
+        self._request_times += (now for each in applied if each.event.type == REQUEST_DONE)
+        if self._request_times[0] > now - _STREAM_SECONDS:
+            # Many callers at once commit together, and so less often.
+            lull = max(_GATHER_SECONDS * min(len(applied) / _BUSY_EVENTS, 1), _LULL_SECONDS)
+            while clock() < now + _STREAM_SECONDS and await wait(self._arrived, lull):
+                pass
+        elif len(applied) >= _BUSY_EVENTS:
+            await asyncio.sleep(_GATHER_SECONDS)
 
     async def try_to_catch_up(self) -> None:
         # A producer that is down writes nothing.

@@ -1,8 +1,9 @@
 """Set-based SQL for a table of rows: as many statements for 500 rows as for one."""
 
 from collections.abc import Collection, Iterable, Sequence
+from datetime import timedelta
 from functools import cache
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Final, Generic, TypeVar, cast
 
 import msgspec
 import sqlalchemy as sa
@@ -16,6 +17,11 @@ from sparelane.runtime.sql import DIALECT, Statement, among, raw
 R = TypeVar("R", bound=Row)
 Condition = sa.ColumnElement[bool]
 Pair = tuple[str, str]
+
+# A timer looks at least this often, so a lost wake-up delays work by no more.
+SLEEP_SECONDS_MAX: Final = 30.0
+# For work that is further off than this, it needs no wake-up.
+_SOON: Final = timedelta(seconds=2 * SLEEP_SECONDS_MAX)
 
 _SQL_TYPES: dict[type[inspect.Type], sa.types.TypeEngine[Any]] = {
     inspect.StrType: sa.Text(),
@@ -64,7 +70,7 @@ class Table(Generic[R]):
         self.key = tuple(key)
         self.sql = sa.Table(name, sa.MetaData(), *map(_column, fields))
         self.c = self.sql.c
-        # Columns that a timer watches. Writing one wakes that timer.
+        # Columns that a timer watches. Writing a time that is near wakes that timer.
         self.timers: set[str] = set()
         self._rows = list[row]  # type: ignore[valid-type]
         self._has_trace = "traceparent" in self.c and hasattr(row, "subject_id")
@@ -157,7 +163,7 @@ class Table(Generic[R]):
     async def _write(self, tx: Tx, statement: str, columns: dict[str, tuple[Any, ...]]) -> None:
         arrays: list[Sequence[object]] = []
         for name, values in columns.items():
-            if name in self.timers and any(values):
+            if name in self.timers and any(at and at < tx.now + _SOON for at in set(values)):
                 tx.woken.add(f"{self.name}.{name}")
             # Most columns of a batch hold one value. The first is sent whole, to count the rows.
             if arrays and values[0] == values[-1] and values.count(values[0]) == len(values):

@@ -14,11 +14,9 @@ from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.faults import is_transient, log, wait
 from sparelane.runtime.session import Session
 from sparelane.runtime.sql import Statement
-from sparelane.runtime.tables import R, Table
+from sparelane.runtime.tables import SLEEP_SECONDS_MAX, R, Table
 
 BATCH_SIZE_MAX: Final = 500
-# A lost wake-up delays work by this much at most.
-SLEEP_SECONDS_MAX: Final = 30.0
 SET_ASIDE: Final = timedelta(hours=1)
 _RIVAL_SECONDS: Final = 0.05
 

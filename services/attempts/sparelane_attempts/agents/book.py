@@ -8,11 +8,11 @@ from sparelane.bills.v1.bills_pb2 import Notice
 from sparelane.ids import related_id
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import Condition, any_of
+from sparelane.runtime.sql import Statement
 from sparelane_attempts.agents import proposal as rules
 from sparelane_attempts.agents.agent import Agent
 from sparelane_attempts.agents.proposal import MOVES, Proposal, Trigger
-from sparelane_attempts.agents.store import AGENTS, HISTORY, PROPOSALS, ProposalChange
+from sparelane_attempts.agents.store import AGENTS, BY_ID, HISTORY, PROPOSALS, ProposalChange
 from sparelane_attempts.agents.wording import proposal_message
 from sparelane_attempts.attempt import Attempt
 
@@ -94,10 +94,12 @@ class Book:
 
 
 @asynccontextmanager
-async def budgets(tx: Tx, agent_ids: Iterable[str], *which: Condition) -> AsyncIterator[Book]:
+async def budgets(
+    tx: Tx, agent_ids: Iterable[str], which: Statement = BY_ID, named: Iterable[str] = ()
+) -> AsyncIterator[Book]:
     """Loads those of the agents' proposals that `which` picks. Lock any attempts first."""
     agents = await AGENTS.by_id(tx, agent_ids, lock=True)
-    found = await PROPOSALS.select(tx, *which) if agents else []
+    found = await PROPOSALS.fetch(tx, which, values=set(named)) if agents else []
     book = Book(tx, agents.values(), (each for each in found if each.agent_id in agents))
     loaded = dict(book.proposals)
     yield book
@@ -111,5 +113,5 @@ async def budgets_of(tx: Tx, proposal_ids: Iterable[str]) -> AsyncIterator[Book]
     """With no proposal, it costs no statement."""
     known = await PROPOSALS.by_id(tx, filter(None, proposal_ids))
     agent_ids = (proposal.agent_id for proposal in known.values())
-    async with budgets(tx, agent_ids, any_of(PROPOSALS.c.id, known)) as book:
+    async with budgets(tx, agent_ids, BY_ID, known) as book:
         yield book

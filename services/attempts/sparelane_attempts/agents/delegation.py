@@ -24,7 +24,7 @@ from sparelane.runtime.writes import Command
 from sparelane_attempts.agents.agent import Agent, Period, TrustedKey
 from sparelane_attempts.agents.ap2.chain import is_on_curve
 from sparelane_attempts.agents.book import budgets
-from sparelane_attempts.agents.store import AGENTS, IS_UNCHARGED, PROPOSALS
+from sparelane_attempts.agents.store import AGENTS, UNCHARGED_OF_AGENTS
 from sparelane_attempts.mandates import check_consent, find_customers
 
 _USUAL_LIFE: Final = timedelta(days=365)
@@ -106,7 +106,7 @@ async def revoke_agents(
         return _view(book.agents[agent.id], tx.now)
 
     ids = [each.request.id for each in commands]
-    async with budgets(tx, ids, IS_UNCHARGED, any_of(PROPOSALS.c.agent_id, ids)) as book:
+    async with budgets(tx, ids, UNCHARGED_OF_AGENTS, ids) as book:
         return [revoke(each.request) for each in commands]
 
 

@@ -4,10 +4,9 @@ from sparelane.bills.v1.bills_pb2 import Bill, LeaseRefusal
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_of
 from sparelane_attempts.agents.book import budgets_of
 from sparelane_attempts.agents.proposal import Proposal
-from sparelane_attempts.agents.store import IS_WAITING, PROPOSALS
+from sparelane_attempts.agents.store import PROPOSALS, WAITING_FOR_BILLS
 
 # Those that can change a bill's version or what it owes.
 BILL_CHANGES = (
@@ -38,7 +37,7 @@ async def expire(tx: Tx, proposal_ids: list[str]) -> None:
 async def note_bill_changes(tx: Tx, events: list[Event]) -> None:
     """Frees budget early. It is `bills` that keeps an outdated proposal from being charged."""
     latest = {event.subject_id: event for event in events}
-    waiting = await PROPOSALS.select(tx, IS_WAITING, any_of(PROPOSALS.c.bill_id, latest))
+    waiting = await PROPOSALS.fetch(tx, WAITING_FOR_BILLS, values=list(latest))
     async with budgets_of(tx, (proposal.id for proposal in waiting)) as book:
         for proposal in list(book.proposals.values()):
             bill = data_of(latest[proposal.bill_id], Bill)

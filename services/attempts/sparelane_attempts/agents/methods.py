@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from sparelane.bills.v1.bills_pb2 import PaymentCheck
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_of
 from sparelane_attempts import policies, store
 from sparelane_attempts.agents.agent import Agent
 from sparelane_attempts.agents.proposal import Proposal
@@ -48,7 +47,7 @@ class Wallets(NamedTuple):
 
 async def read_wallets(tx: Tx, agents: Iterable[Agent]) -> Wallets:
     owners = {agent.customer_id: agent.merchant_id for agent in agents}
-    mandates = await MANDATES.select(tx, any_of(MANDATES.c.customer_id, owners))
+    mandates = await MANDATES.having(tx, "customer_id", owners)
     by_customer = defaultdict(list)
     for mandate in mandates:
         by_customer[mandate.customer_id].append(mandate)

@@ -24,7 +24,7 @@ from sparelane_attempts.agents.ap2.signer import Signer
 from sparelane_attempts.agents.book import Book, budgets
 from sparelane_attempts.agents.methods import Wallets, read_wallets
 from sparelane_attempts.agents.proposal import Proposal
-from sparelane_attempts.agents.store import AGENTS, HAS_HELD, PROPOSALS
+from sparelane_attempts.agents.store import AGENTS, HELD_FOR_BILLS, PROPOSALS
 from sparelane_attempts.agents.views import Views
 
 
@@ -78,8 +78,8 @@ async def prepare(
 
 
 async def propose(views: Views, tx: Tx, batch: list[Asked]) -> list[pb.Proposal | Refusal]:
-    for_the_bills = any_of(PROPOSALS.c.bill_id, (each.request.bill_id for each in batch))
-    async with budgets(tx, (each.agent_id for each in batch), HAS_HELD, for_the_bills) as book:
+    bill_ids = (each.request.bill_id for each in batch)
+    async with budgets(tx, (each.agent_id for each in batch), HELD_FOR_BILLS, bill_ids) as book:
         decider = _Decider(book, await read_wallets(tx, book.agents.values()))
         await decider.read_uses([each.ap2 for each in batch if isinstance(each.ap2, Authority)])
         decided = [decider.decide(each) for each in batch]

@@ -11,20 +11,16 @@ from sparelane.rows import replace
 from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import any_of
 from sparelane_attempts.agents.agent import Agent
 from sparelane_attempts.agents.book import budgets
 from sparelane_attempts.agents.proposal import CHARGED, MOVES, Proposal
-from sparelane_attempts.agents.store import PROPOSALS
 
 # The other moves follow from the proposal's attempt.
 _TRIGGERS: Final = {m.event: why for (_, why), m in MOVES.items() if m.target not in CHARGED}
 
 
 async def _redo_agents(tx: Tx, events: list[Event]) -> None:
-    async with budgets(
-        tx, (event.subject_id for event in events), any_of(PROPOSALS.c.id, ())
-    ) as book:
+    async with budgets(tx, (event.subject_id for event in events)) as book:
         for event in events:
             told = data_of(event, pb.Agent)
             # One that was lost comes back for its proposals' sake, and no key opens it.
@@ -44,8 +40,8 @@ async def _redo_agents(tx: Tx, events: list[Event]) -> None:
 
 async def _redo_proposals(tx: Tx, events: list[Event]) -> None:
     news = [(event, data_of(event, pb.Proposal)) for event in events]
-    theirs = any_of(PROPOSALS.c.id, (told.id for _, told in news))
-    async with budgets(tx, (told.agent_id for _, told in news), theirs) as book:
+    theirs = (told.id for _, told in news)
+    async with budgets(tx, (told.agent_id for _, told in news), named=theirs) as book:
         for event, told in news:
             if told.id not in book.proposals:
                 not_after = book.agents[told.agent_id].expires_at
