@@ -67,7 +67,7 @@ async def migrate(name: str, database_url: str) -> None:
                     f"The database lacks {min(needed - applied)} but has {min(unknown)}, so it is"
                     f" another service's, or from a release of {name} that this does not follow."
                 )
-            if not applied and await db.run_sync(_heads):
+            if not applied and await db.run_sync(_has_revisions):
                 raise Misconfigured(
                     f"The database of {name} is from a release that cannot be migrated. Use an"
                     " empty one, or for `dev` another --data. CHANGELOG.md says how to move."
@@ -79,8 +79,8 @@ async def migrate(name: str, database_url: str) -> None:
         await engine.dispose()
 
 
-def _heads(db: sa.Connection) -> tuple[str, ...]:
-    return MigrationContext.configure(db).get_current_heads()
+def _has_revisions(db: sa.Connection) -> bool:
+    return bool(MigrationContext.configure(db).get_current_heads())
 
 
 async def _upgrade_between_writers(db: AsyncConnection, name: str) -> None:
