@@ -42,9 +42,12 @@ class Room:
         self._free_bytes = size_bytes
         self._held: Counter[object] = Counter()
 
+    def has_space(self, holder: object, size_bytes: int) -> bool:
+        return self._held[holder] + size_bytes <= self._free_bytes - size_bytes
+
     @contextmanager
     def hold(self, holder: object, size_bytes: int) -> Iterator[None]:
-        if self._held[holder] + size_bytes > self._free_bytes - size_bytes:
+        if not self.has_space(holder, size_bytes):
             detail = "Too much is in flight, and nothing was done. Send it again in a moment."
             raise Refusal("RESOURCE_EXHAUSTED", "OVERLOADED", detail)
         self._held[holder] += size_bytes

@@ -25,50 +25,88 @@ class Admission:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._room = Room()
+        # Each with the part of the site whose share it is in.
+        self._keyless: dict[_Body, str] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive := _Impatient(receive))
-        with ExitStack() as held:
+        body = _Body(receive, weigh(_length(Request(scope))))
+        request = Request(scope, body)
+        with body.held:
             try:
-                held.enter_context(self._room.hold(_holder(request), weigh(_length(request))))
+                self._let_in(request, body)
             except Refusal as refusal:
                 await discard_body(request)
-                await (await respond(request, refusal))(scope, receive, send)
+                await (await respond(request, refusal))(scope, body, send)
             else:
-                await self._app(scope, receive, send)
+                await self._app(scope, body, send)
+
+    def _let_in(self, request: Request, body: "_Body") -> None:
+        """A made-up key earns a share only where it is checked, and so refused, before all else.
+
+        Elsewhere each part of the site has one share, so that payers do not crowd out webhooks.
+        Anyone may use those, so a body that is slow to come gives way when one is full.
+        """
+        path: str = request.scope["path"]
+        if path.startswith("/v1/") and not path.startswith("/v1/webhooks/"):
+            key = f"key {request.headers.get('authorization')}"
+            body.held.enter_context(self._room.hold(key, body.weight))
+            return
+        part = path[1:].partition("/")[0]
+        while not self._room.has_space(part, body.weight):
+            awaited = (
+                each for each, its in self._keyless.items() if its == part and each.is_awaited
+            )
+            if not (dearest := max(awaited, key=_Body.cost, default=None)):
+                break
+            dearest.give_way()
+        body.held.enter_context(self._room.hold(part, body.weight))
+        self._keyless[body] = part
+        body.held.callback(self._keyless.pop, body)
 
 
-class _Impatient:
+class _Body:
     """Counts only the time spent waiting for the client, and only until the body is whole."""
 
-    def __init__(self, receive: Receive) -> None:
+    def __init__(self, receive: Receive, weight: int) -> None:
+        self.weight = weight
+        self.held = ExitStack()
         self._receive = receive
+        self._began = time.monotonic()
         self._seconds_left: float | None = BODY_SECONDS
+        self._timeout: asyncio.Timeout | None = None
+        self._has_given_way = False
+
+    @property
+    def is_awaited(self) -> bool:
+        return self._timeout is not None and not self._timeout.expired()
+
+    def cost(self) -> float:
+        return self.weight * (time.monotonic() - self._began)
+
+    def give_way(self) -> None:
+        self.held.close()
+        self._has_given_way = True
+        if self._timeout:
+            self._timeout.reschedule(0)
 
     async def __call__(self) -> Message:
         if self._seconds_left is None:
             return await self._receive()
-        started = time.monotonic()
+        started, message = time.monotonic(), None
         try:
-            async with asyncio.timeout(self._seconds_left):
-                message = await self._receive()
-        except TimeoutError:
-            raise HttpRefusal(408, "BODY_TOO_SLOW", "The body did not arrive in time.") from None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._seconds_left) as self._timeout:
+                    message = await self._receive()
+        finally:
+            self._timeout = None
+        if self._has_given_way:
+            raise HttpRefusal(429, "OVERLOADED", "The body was slow, and its room was needed.")
+        if message is None:
+            raise HttpRefusal(408, "BODY_TOO_SLOW", "The body did not arrive in time.")
         earned = len(message.get("body", b"")) / _SLOWEST_BYTES_PER_SECOND
         left = min(self._seconds_left + earned - (time.monotonic() - started), BODY_SECONDS)
         self._seconds_left = left if message.get("more_body") else None
         return message
-
-
-def _holder(request: Request) -> str:
-    """A made-up key earns a share only where it is checked, and so refused, before anything else.
-
-    Elsewhere each part of the site has one share, so that payers do not crowd out webhooks.
-    """
-    path: str = request.scope["path"]
-    if path.startswith("/v1/") and not path.startswith("/v1/webhooks/"):
-        return f"key {request.headers.get('authorization')}"
-    return path[1:].partition("/")[0]
 
 
 def _length(request: Request) -> int:

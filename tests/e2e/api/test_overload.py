@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import aiohttp
 import grpc
@@ -63,6 +63,27 @@ async def test_a_flood_by_rest_is_shed_and_another_merchant_is_served(world):
         accepted = {f"flood-{number}" for number, status in enumerate(statuses) if status == 200}
         assert {each for each in stored if each.startswith("flood")} == accepted
         assert (await create(loud, "again"))[0] == 200
+
+
+async def test_bodies_that_never_come_do_not_keep_a_providers_webhook_out(table_world):
+    address, path = table_world.http.base_url, "/v1/webhooks/sandbox"
+
+    async def stall():
+        """The server says "100 Continue" once it has been let in."""
+        reader, writer = await asyncio.open_connection(address.host, address.port)
+        closing.callback(writer.close)
+        head = f"Host: gateway\r\nExpect: 100-continue\r\nContent-Length: {BODY_BYTES_MAX}"
+        writer.write(f"POST {path} HTTP/1.1\r\n{head}\r\n\r\n".encode())
+        assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+        return reader
+
+    with ExitStack() as closing:
+        oldest, *_ = [await stall() for _ in range(ROOM_BYTES // 2 // weigh(BODY_BYTES_MAX))]
+        unsigned = await table_world.http.post(path, content=bytes(BODY_BYTES_MAX))
+
+        # It has come as far as the check of its signature.
+        assert unsigned.status_code == 401
+        assert await oldest.readline() == b"HTTP/1.1 429 Too Many Requests\r\n"
 
 
 async def test_a_flood_of_pages_by_grpc_is_shed_with_a_time_to_come_back(world, merchant):
