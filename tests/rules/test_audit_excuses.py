@@ -4,14 +4,17 @@ import pytest
 from samples import NOW
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
-from sparelane.ledger.v1.ledger_pb2 import AccountBalance
-from sparelane.payouts.v1.payouts_pb2 import Payout
+from sparelane.bills.v1.bills_pb2 import Bill
+from sparelane.calendar import DAY
+from sparelane.ledger.v1.ledger_pb2 import AccountBalance, Collection
+from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane.reconciler.v1.statements_pb2 import BankPosition
 from sparelane_cli.audit.authority import check_charges
 from sparelane_cli.audit.balances import check_provider_balance
 from sparelane_cli.audit.books import Books, Entry, Line
 from sparelane_cli.audit.facts import Facts
+from sparelane_cli.audit.once import check_overlaps
 
 
 def facts(**given):
@@ -50,3 +53,19 @@ def test_the_fee_for_a_payout_that_stripe_returns_counts_once_it_is_read(told, e
         accounts=[booked],
     )
     assert len(list(check_provider_balance(read))) == bool(error_cents)
+
+
+@pytest.mark.parametrize(("days", "is_found"), [(1, False), (3, True)])
+def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is_found):
+    def charge(name, cents, at):
+        return Entry(name, name, "mer", "bill", cents, 0, "card", "ok", "succeeded", at, at, None)
+
+    part = Refund.Part(attempt_id="first", amount_cents=30, state="RETURNED")
+    charges = [charge("first", 100, NOW), charge("second", 30, NOW + 2 * DAY)]
+    read = facts(
+        books=Books(["sandbox"], charges=charges),
+        bills={"bill": Bill(amount_cents=100)},
+        collections={"first": Collection(excess_cents=30, held_cents=30)},
+        refunds=[Refund(created_at=NOW + days * DAY, parts=[part])],
+    )
+    assert [each.code for each in check_overlaps(read)] == ["CHARGED_TWICE"] * is_found

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Final, TypeVar
 from zoneinfo import ZoneInfo
@@ -14,6 +15,7 @@ from sparelane.bills.v1.bills_pb2 import Bill, BillChange
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.ledger.v1.ledger_pb2 import AccountBalance, Allocation, Collection
 from sparelane.ledger.v1.ledger_pb2 import Entry as Leg
+from sparelane.messages import instant
 from sparelane.payments.v1.payments_pb2 import Evidence
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.cases_pb2 import Case
@@ -113,6 +115,15 @@ class Facts:
     def sent(self) -> Mapping[str, list[Entry]]:
         """The provider's payouts and refunds, by our id."""
         return grouped([*self.books.payouts, *self.books.refunds], lambda each: each.payment_id)
+
+    @cached_property
+    def returned_refunds(self) -> Mapping[str, list[tuple[datetime, int]]]:
+        """When each was asked for, and its amount, by the attempt that it drew on."""
+        returned = defaultdict(list)
+        for refund in self.refunds:
+            for part in (each for each in refund.parts if each.state == Refund.RETURNED):
+                returned[part.attempt_id].append((instant(refund.created_at), part.amount_cents))
+        return returned
 
     @cached_property
     def their_disputes(self) -> Mapping[str, DisputeEntry]:

@@ -44,7 +44,10 @@ def _standing_cents(facts: Facts, charge: Entry, *, when: Entry) -> int:
     collection = facts.collections.get(charge.payment_id)
     # A late success's excess is the result of the next charge, and cannot have made room for it.
     if collection and charge.payment_id not in facts.ever_late:
-        cents -= collection.set_aside_cents
+        # A refund that has come back since had made room all the same.
+        returned = facts.returned_refunds.get(charge.payment_id, ())
+        undone = sum(cents for asked_at, cents in returned if asked_at <= at)
+        cents -= min(collection.set_aside_cents + undone, collection.excess_cents)
     return max(cents, 0)
 
 
