@@ -20,7 +20,7 @@ FORMED = {
     "refund": {"waiting", "queued", *(arrival.refund_state for arrival in ARRIVALS.values())},
 }
 # Kinds of posting and a reservation's trigger, which are named like events.
-NOT_EVENTS = {"payout.arrived", "payment.reserved"}
+NOT_EVENTS = {"payout.arrived"}
 
 
 def test_the_reference_is_that_of_the_protos_and_has_every_call_and_event(monkeypatch):

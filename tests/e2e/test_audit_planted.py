@@ -284,6 +284,7 @@ async def test_with_no_providers_books_the_services_are_still_compared(world, id
         ("bills", "bill_history", "append_only"),
         ("attempts", "mandates", "consent_is_kept"),
         ("attempts", "mandates", "consent_is_fixed"),
+        ("attempts", "agents", "agents_consent_is_fixed"),
         ("ledger", "entries", "append_only"),
         ("ledger", "entries", "balanced"),
         ("ledger", "allocations", "allocated_once"),

@@ -1,5 +1,8 @@
 """A payer's details leave every database, and the books, the audit and the consent stay."""
 
+import asyncpg
+import pytest
+from agents import delegate
 from bank import accept, returns_file
 from planted import Payer, in_tables, send_file
 from world import CONSENT, Caller, pick, refusal
@@ -116,3 +119,46 @@ async def test_what_was_in_flight_during_an_erasure_goes_with_the_next_pass(worl
     await world.advance(hours=1)
 
     assert not await in_tables(world, ["LateMark"])
+
+
+async def test_the_evidence_of_consent_goes_after_seven_years_and_no_sooner(world, merchant):
+    marks = ["AgedConsent"]
+    consent = CONSENT | {"evidence": marks[0]}
+    agent = await delegate(merchant, consent=consent)
+    mandate = await merchant.mandate(agent.customer, "ok", consent=consent)
+    # It is denied, so that no charge comes to lie after its mandate's end.
+    proposal = await agent.propose(bill := await agent.bill(amount_cents=90_000))
+    await merchant.cancel(bill)
+    await world.advance()
+    await merchant.post(f"/v1/customers/{mandate['customer_id']}/erase")
+    await world.advance(hours=2)
+    keepers = {f"attempts.{table}" for table in ("mandates", "mandate_versions", "agents")}
+    assert (await in_tables(world, marks)).keys() == keepers
+
+    async def refused(db, table, change):
+        with pytest.raises(asyncpg.RaiseError, match="only appended to"):
+            await db.execute(f"SET LOCAL sparelane.erasing = on; UPDATE {table} SET {change}")
+
+    # The clock would take long to step through seven years, so the rows are made older.
+    own, earlier = f"WHERE merchant_id = '{merchant.id}'", "- interval '2562 days'"
+    async with world.database("attempts") as db:
+        for table in keepers:
+            await refused(db, table.partition(".")[2], f"consent_evidence = '[erased]' {own}")
+        await refused(db, "proposal_history", f"inputs = '[erased]' {own}")
+        for table in "mandates", "agents":
+            await db.execute(f"UPDATE {table} SET revoked_at = revoked_at {earlier} {own}")
+        await db.execute(
+            "ALTER TABLE proposal_history DISABLE TRIGGER USER;"
+            f" UPDATE proposal_history SET changed_at = changed_at {earlier} {own};"
+            " ALTER TABLE proposal_history ENABLE TRIGGER USER"
+        )
+        await refused(db, "mandate_versions", f"consent_evidence = '[erased]', version = 9 {own}")
+    async with world.database("bills") as db:
+        await db.execute(
+            f"UPDATE erasures SET erase_at = erase_at {earlier},"
+            f" completed_at = completed_at {earlier} {own}"
+        )
+    await world.advance()
+
+    assert await in_tables(world, marks) == {}
+    assert set(pick(await agent.history(proposal), "inputs")) == {"", "[erased]"}

@@ -9,6 +9,7 @@ import pytest
 from agents import delegate
 from bank_files import debit, issue, record, refused
 from command_line import sparelane
+from planted import in_tables
 from world import pick, refusal, run_world
 
 from sparelane_cli.errors import Failure
@@ -191,6 +192,45 @@ async def test_a_payout_that_carried_a_lost_posting_is_not_changed(world, mercha
     assert (await merchant.paid_out(), await merchant.balance()) == ([("succeeded", 700)], {})
 
 
+async def test_a_refund_whose_reservation_nobody_kept_is_not_paid_out_too(world, merchant):
+    files = {name: await back_up(world, name) for name in ("ledger", "reconciler")}
+    bill = await merchant.pay_now("ok")
+    await world.advance()
+    await world.operator.post("/v1/pauses/payouts", reason="So that the refund is not yet sent")
+    await merchant.refund(bill, 1_000)
+    await world.advance()
+    before = await merchant.balance()
+
+    for name, file in files.items():
+        await put_back(world, name, file)
+    await accept(world, "reconciler")
+    await accept(world, "ledger")
+    await resume(world)
+
+    assert (await merchant.balance())["pending"] == before["pending"]
+    await world.advance(days=7)
+    assert await merchant.refunded() == [("succeeded", 1_000)]
+    assert await merchant.paid_out() == [("succeeded", NET - 1_000)]
+
+
+@pytest.mark.parametrize("service", ["bills", "attempts"])
+async def test_an_erased_payer_does_not_come_back(world, merchant, service):
+    marks = [f"Erased from {service}"]
+    await merchant.post("/v1/customers", reference=marks[0], name="Test payer")
+    await merchant.mandate(marks[0], "ok")
+    bill = await merchant.post("/v1/bills", **merchant.terms(marks[0]))
+    await merchant.cancel(bill)
+    file = await back_up(world, service)
+    await merchant.post(f"/v1/customers/{bill['customer_id']}/erase")
+    await world.advance(hours=2)
+
+    await restore(world, service, file)
+
+    assert await in_tables(world, marks) == {}
+    assert await lost_calls(merchant) == []
+    assert await merchant.told("erasure.*") == ["erasure.completed"]
+
+
 async def test_charges_that_the_reconciler_never_heard_of_are_found_at_the_provider(
     world, merchant
 ):
@@ -275,6 +315,30 @@ async def test_by_the_commands_a_revoked_key_stays_revoked(world, merchant, tmp_
     logged = Counter(pick(await merchant.list("/v1/audit-log"), "call"))
     assert (logged["RevokeKey"], logged["CreateKey"]) == (1, 2)
     assert await world.operator.list("/v1/audit-log", call="AcceptRestore")
+
+
+async def test_a_charged_bill_that_nobody_kept_is_not_charged_again_under_a_new_id(module_world):
+    """It is the last on this stack, which it leaves with a charge that has no bill."""
+    world, merchant = module_world, await module_world.merchant()
+    customer = await merchant.customer()
+    await merchant.mandate(customer, "ok")
+    files = {name: await back_up(world, name) for name in ("bills", "reconciler")}
+    terms = merchant.terms(customer, due_date=world.day(4))
+    lost = await merchant.post("/v1/bills", **terms)
+    await world.advance(lost["collect_at"])
+
+    for name, file in files.items():
+        await put_back(world, name, file)
+    await accept(world, "reconciler")
+    assert (await accept(world, "bills"))["missing_events"]
+    await resume(world)
+    again = await merchant.post("/v1/bills", **terms)
+    await world.advance(again["collect_at"])
+
+    assert (await world.charges(lost), await world.charges(again)) == (ONCE, [])
+    assert pick([await merchant.refresh(again)], "state", "reason") == [
+        ("FAILED", "CHARGED_BEFORE_RESTORE")
+    ]
 
 
 async def test_a_restore_that_nobody_declares_or_witnesses_is_safe():

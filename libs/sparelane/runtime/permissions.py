@@ -10,7 +10,7 @@ from sparelane.runtime.contracts import Rpc
 # Whose logs each service may read, from NATS or by ReadEvents.
 READS: Final[Mapping[str, tuple[str, ...]]] = {
     "gateway": (),
-    "bills": ("gateway", "attempts", "payouts"),
+    "bills": ("gateway", "attempts", "payouts", "reconciler"),
     "attempts": ("gateway", "bills", "ledger", "reconciler"),
     "ledger": ("gateway", "attempts", "payouts", "reconciler"),
     "payouts": ("gateway", "ledger", "reconciler"),

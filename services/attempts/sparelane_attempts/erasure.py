@@ -1,10 +1,13 @@
-"""Ends an erased payer's mandates and set-ups, and takes out all but the consent."""
+"""Ends an erased payer's mandates and set-ups, and takes out all but recent consent."""
+
+from typing import Final
 
 from sparelane.attempts.v1.mandates_pb2 import RevokeMandateRequest
 from sparelane.core.v1.runtime_pb2 import ErasePayersRequest, ErasureHold
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.personal import ERASED
+from sparelane.runtime.sql import raw
 from sparelane.runtime.tables import any_of
 from sparelane_attempts import mandate_rules as rules
 from sparelane_attempts.dispute import UNDECIDED
@@ -12,6 +15,22 @@ from sparelane_attempts.mandate import Mandate
 from sparelane_attempts.mandate_drafts import changing
 from sparelane_attempts.setups import tell_end
 from sparelane_attempts.store import DISPUTES, MANDATES, SETUPS
+
+# History refuses any other change. A proposal's inputs may hold the payer's AP2 mandates.
+_ERASE_AGED_CONSENT: Final = """
+WITH ended AS (
+    UPDATE mandates SET consent_evidence = $2
+    WHERE customer_id = ANY($1) AND has_aged(least(revoked_at, expires_at)) RETURNING id
+), versions AS (
+    UPDATE mandate_versions SET consent_evidence = $2 WHERE mandate_id IN (TABLE ended)
+), delegations AS (
+    UPDATE agents SET consent_evidence = $2
+    WHERE customer_id = ANY($1) AND has_aged(least(revoked_at, expires_at)) RETURNING id
+)
+UPDATE proposal_history SET inputs = $2
+WHERE proposal_id IN (SELECT id FROM proposals WHERE agent_id IN (TABLE delegations))
+    AND inputs != '' AND has_aged(changed_at)
+"""
 
 
 async def erase_mandates(tx: Tx, request: ErasePayersRequest) -> list[ErasureHold]:
@@ -48,3 +67,10 @@ async def erase_evidence(tx: Tx, request: ErasePayersRequest) -> list[ErasureHol
     await DISPUTES.update(tx, [replace(each, evidence=ERASED) for each in decided])
     undecided = (each for each in disputes if each.state in UNDECIDED)
     return [ErasureHold(bill_id=each.bill_id, reason="DISPUTE_OPEN") for each in undecided]
+
+
+async def erase_aged_consent(tx: Tx, request: ErasePayersRequest) -> list[ErasureHold]:
+    """A payer can dispute a debit for seven years. After that, nothing needs the evidence."""
+    await raw(tx.db).execute("SET LOCAL sparelane.erasing = on")
+    await raw(tx.db).execute(_ERASE_AGED_CONSENT, list(request.customer_ids), ERASED)
+    return []

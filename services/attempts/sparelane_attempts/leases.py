@@ -18,7 +18,7 @@ from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.restore import RESTORES
-from sparelane_attempts import decisions, policy, store
+from sparelane_attempts import decisions, forgotten, policy, store
 from sparelane_attempts.agents.book import Book, budgets_of
 from sparelane_attempts.attempt import Attempt, Grant, attempt_id, backup_cents, collected_cents
 from sparelane_attempts.charges import CHARGES
@@ -29,7 +29,8 @@ from sparelane_attempts.views import attempt_message
 
 async def take_leases(providers: Providers, tx: Tx, events: list[Event]) -> None:
     """The attempt, its key and the call to the provider commit together."""
-    leases = [data_of(event, Lease) for event in events if event.type == "lease.issued"]
+    issued = [(e.merchant_id, data_of(e, Lease)) for e in events if e.type == "lease.issued"]
+    leases = [lease for _, lease in issued]
     async with CHARGES.desk(tx, (event.subject_id for event in events)) as desk:
         # Only a restore brings a lease before the last has been answered. It may have been charged
         # already, so no answer is safe until the look-up has come: it is parked.
@@ -40,7 +41,9 @@ async def take_leases(providers: Providers, tx: Tx, events: list[Event]) -> None
         capped = (lease for lease in leases if facts[lease.mandate_id].mandate.max_monthly_cents)
         since = {lease.mandate_id: _month(tx.now, lease)[0] for lease in capped}
         async with budgets_of(tx, (lease.proposal_id for lease in leases)) as book:
-            taker = _Taker(desk, book, providers, await store.spent_cents(tx, since))
+            spent_cents = await store.spent_cents(tx, since)
+            charged = await forgotten.charged_already(tx, issued)
+            taker = _Taker(desk, book, providers, spent_cents, charged)
             for event in events:
                 if event.type == "lease.issued":
                     lease = data_of(event, Lease)
@@ -61,7 +64,12 @@ class _Taker:
     """Each lease sees what the ones before it reserved."""
 
     def __init__(
-        self, desk: Desk[Attempt], book: Book, providers: Providers, spent_cents: Counter[str]
+        self,
+        desk: Desk[Attempt],
+        book: Book,
+        providers: Providers,
+        spent_cents: Counter[str],
+        charged_already: set[str],
     ) -> None:
         self.records: list[DecisionRecord] = []
         self._desk = desk
@@ -69,6 +77,7 @@ class _Taker:
         self._now = desk.tx.now
         self._providers = providers
         self._spent_cents = spent_cents
+        self._charged_already = charged_already
 
     def take(self, lease: Lease, facts: Facts, event: Event) -> None:
         earlier = self._desk.of(lease.bill_id)
@@ -104,6 +113,8 @@ class _Taker:
         earlier: list[Attempt],
         opens_at: datetime | None,
     ) -> Decision:
+        if lease.bill_id in self._charged_already:
+            return policy.decide_objection(grant, "CHARGED_BEFORE_RESTORE", now=self._now)
         ended = self._book.object_to_charge(lease.proposal_id, at=self._now)
         if objection := ended or policy.object_to_lease(grant, facts, earlier, now=self._now):
             return policy.decide_objection(grant, objection, now=self._now)

@@ -13,11 +13,13 @@ from sparelane.provider.serve import serve_payments
 from sparelane.runtime import contracts
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.merchants import follow_gateway
+from sparelane.runtime.restore import RESTORED
 from sparelane.runtime.service import Service
 from sparelane_attempts import (
     charges,
     disputes,
     erasure,
+    forgotten,
     leases,
     mandate_views,
     mandates,
@@ -58,8 +60,9 @@ def build(service: Service) -> None:
     providers, vault = connect_providers(service), Vault(service)
     tokens = Tokens(providers, sandbox=service.settings.sandbox)
     service.history += [DECISIONS, BLOCKED, VERSIONS, POLICIES, NEWS]
-    service.audits.append(partial(check_guards, ["consent_is_kept", "consent_is_fixed"]))
-    service.erasers += [erasure.erase_mandates, erasure.erase_evidence]
+    guards = ["consent_is_kept", "consent_is_fixed", "agents_consent_is_fixed"]
+    service.audits.append(partial(check_guards, guards))
+    service.erasers += [erasure.erase_mandates, erasure.erase_evidence, erasure.erase_aged_consent]
 
     service.write(
         pb.CreateMandateRequest,
@@ -87,6 +90,8 @@ def build(service: Service) -> None:
 
     serve_payments(service, charges.CHARGES, providers, store.count_mandates)
     serve_bank_files(service, charges.CHARGES, providers, "debit")
+    # Before the leases, which may follow the news of a restore in the same batch.
+    service.consume("bills", {(RESTORED,): forgotten.note_restores})
     service.consume(
         "bills", {("lease.issued", "lease.recalled"): partial(leases.take_leases, providers)}
     )

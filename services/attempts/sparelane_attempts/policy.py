@@ -95,6 +95,7 @@ OBJECTIONS: Final[Mapping[str, Objection]] = {
     "LEASE_EXPIRED": Objection("EXPIRED"),
     "OUTSIDE_MANDATE_WINDOW": Objection("FAILED"),
     "EARLIER_PAYMENT_REVERSED": Objection("FAILED"),
+    "CHARGED_BEFORE_RESTORE": Objection("FAILED"),
     "AGENT_REVOKED": Objection("FAILED"),
     "AGENT_EXPIRED": Objection("FAILED"),
     "PROPOSAL_EXPIRED": Objection("FAILED"),

@@ -34,6 +34,7 @@ BECAUSE: Final[Mapping[str, str]] = {
     "FILE_CANCELLED": "the bank file that held it was cancelled",
     "PAUSED": "the operator had paused charging",
     "LEASE_EXPIRED": "the time for collecting this bill ran out before it could be sent",
+    "CHARGED_BEFORE_RESTORE": "it was charged under an id that a restore has lost",
     "EARLIER_ATTEMPT_UNRESOLVED": "an earlier charge for this bill may still take money",
     "EARLIER_PAYMENT_REVERSED": "an earlier payment was taken back, so the merchant has to decide",
     "AGENT_REVOKED": "the agent has been revoked",

@@ -10,22 +10,28 @@ from typing import Final, NamedTuple
 import sqlalchemy as sa
 
 from sparelane.bills.v1 import erasures_pb2 as pb
+from sparelane.core.v1.core_pb2 import Event
 from sparelane.core.v1.runtime_pb2 import ErasePayersRequest, ErasePayersResponse, ErasureHold
-from sparelane.messages import to_message
+from sparelane.messages import data_of, from_message, to_message
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import Row, replace
 from sparelane.runtime.contracts import KEEPERS
 from sparelane.runtime.database import Tx
 from sparelane.runtime.limits import ITEMS_MAX
 from sparelane.runtime.reads import get, is_owned
+from sparelane.runtime.restore import RESTORED
 from sparelane.runtime.service import Service
 from sparelane.runtime.tables import Table, any_of
 from sparelane.runtime.writes import Command
 from sparelane_bills.payer_access import GATES
-from sparelane_bills.store import BILLS, CUSTOMERS, EXTERNAL
+from sparelane_bills.store import BILLS, CUSTOMERS, EXTERNAL, Customer
 
 # Also between the first clean pass and the last, which takes what was in flight during the first.
 _AGAIN: Final = timedelta(hours=1)
+# Seven years or a little more. A pass after that takes the evidence of consent too.
+_CONSENT_KEPT: Final = timedelta(days=7 * 366)
+# The other services that keep payers' details.
+_HOLDERS: Final = ("attempts", "payouts", "reconciler")
 _HOLDS_MAX: Final = 10
 _SETTLED: Final = ("COLLECTED", "CANCELLED")
 
@@ -67,6 +73,8 @@ def serve_erasures(service: Service) -> None:
     service.read(pb.GetErasureRequest, _get)
     service.timer(ERASURES, "erase_at", _note_passes, prepare=partial(_make_pass, service))
     service.erasers.append(_erase_bills)
+    for holder in _HOLDERS:
+        service.consume(holder, {(RESTORED,): _erase_again})
 
 
 async def _check(
@@ -95,10 +103,7 @@ async def _request(tx: Tx, items: list[_Checked]) -> list[pb.Erasure | Refusal]:
             causes = ", ".join(f"{bill_id} ({reason})" for bill_id, reason in holds)
             detail = f"Nothing was erased. Settle these first: {causes}."
             return Refusal("FAILED_PRECONDITION", "CUSTOMER_IN_USE", detail)
-        erased_at, earlier = customer.erased_at or tx.now, erasures.get(customer.id)
-        customers[customer.id] = replace(
-            customer, reference="", name="", email="", erased_at=erased_at
-        )
+        customers[customer.id], earlier = _blank(customer, tx.now), erasures.get(customer.id)
         erasures[customer.id] = erasure = Erasure(
             customer_id=customer.id,
             merchant_id=customer.merchant_id,
@@ -114,6 +119,35 @@ async def _request(tx: Tx, items: list[_Checked]) -> list[pb.Erasure | Refusal]:
     await CUSTOMERS.save(tx, customers, loaded=locked)
     await ERASURES.save(tx, erasures, loaded=loaded)
     return results
+
+
+def _blank(customer: Customer, now: datetime) -> Customer:
+    return replace(customer, reference="", name="", email="", erased_at=customer.erased_at or now)
+
+
+async def _erase_again(tx: Tx, events: list[Event]) -> None:
+    """A restore brings back whatever has been erased since its backup."""
+    again = {"erase_at": tx.now, "requests": ERASURES.c.requests + 1}
+    await tx.db.execute(sa.update(ERASURES.sql).values(again))
+    tx.woken.add("erasures.erase_at")
+
+
+async def redo(tx: Tx, events: list[Event]) -> None:
+    """A customer that the restore has lost comes back blank, so that its reference stays barred."""
+    ids = [event.subject_id for event in events]
+    locked, loaded = await CUSTOMERS.by_id(tx, ids), await ERASURES.by_id(tx, ids)
+    customers, erasures = dict(locked), dict(loaded)
+    for event in events:
+        key, told = event.subject_id, data_of(event, pb.Erasure)
+        lost = Customer(
+            id=key, merchant_id=told.merchant_id, reference="", name="", email="", created_at=tx.now
+        )
+        customers[key] = _blank(customers.get(key, lost), tx.now)
+        erasures[key] = from_message(
+            Erasure, told, holds=(), erase_at=tx.now, traceparent=event.traceparent
+        )
+    await CUSTOMERS.save(tx, customers, loaded=locked)
+    await ERASURES.save(tx, erasures, loaded=loaded)
 
 
 async def _make_pass(service: Service, due: list[Erasure]) -> list[Erasure]:
@@ -132,7 +166,8 @@ async def _note_passes(tx: Tx, passed: list[Erasure]) -> None:
         if erasure.holds:
             erasure = replace(erasure, completed_at=None, erase_at=tx.now + _AGAIN)
         elif erasure.completed_at:
-            erasure = replace(erasure, erase_at=None)
+            last_at = erasure.completed_at + _CONSENT_KEPT
+            erasure = replace(erasure, erase_at=last_at if last_at > tx.now else None)
         else:
             erasure = replace(erasure, completed_at=tx.now, erase_at=tx.now + _AGAIN)
             tx.emit("erasure.completed", _message(erasure), erasure)

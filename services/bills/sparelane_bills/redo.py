@@ -11,6 +11,7 @@ from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import settings_of
 from sparelane.runtime.service import Redo
+from sparelane_bills import erasures
 from sparelane_bills.bill import Bill, Change, Instalment
 from sparelane_bills.changes import changing
 from sparelane_bills.moves import next_round
@@ -28,6 +29,7 @@ _CALLS: Final = (
     "PayBill",
     "RecordExternalPayment",
     "ReverseExternalPayment",
+    "EraseCustomer",
 )
 # A bill's events give these as they stand.
 _TOLD: Final = (
@@ -124,5 +126,9 @@ def _follow(bill: Bill, event: Event) -> Bill:
 
 
 REDO: Final = Redo(
-    {(*types_of("bill"), "lease.issued", "lease.recalled"): _redo_bills}, calls=_CALLS
+    {
+        (*types_of("bill"), "lease.issued", "lease.recalled"): _redo_bills,
+        types_of("erasure"): erasures.redo,
+    },
+    calls=_CALLS,
 )

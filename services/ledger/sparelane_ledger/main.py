@@ -47,7 +47,7 @@ def build(service: Service) -> None:
     service.erasers.append(money_in.hold_erasures)
 
     endings = ("payment.arrived", "payment.failed", "payment.returned")
-    reserved: Handlers = {("payout.reserved",): money_out.note_reserved}
+    reserved: Handlers = {("payment.reserved",): money_out.note_reserved}
     payouts = service.consume("payouts", {**reserved, endings: money_out.book_endings, **fees})
     reserve = partial(money_out.serve_reserve, service.database, [attempts, payouts])
     service.answer(pb.ReserveRequest, reserve)

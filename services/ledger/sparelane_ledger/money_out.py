@@ -11,7 +11,7 @@ from sparelane.ids import related_id
 from sparelane.ledger.v1 import ledger_pb2 as pb
 from sparelane.messages import data_of, to_message
 from sparelane.money import CURRENCY
-from sparelane.payouts.v1.payouts_pb2 import Ending, Payout
+from sparelane.payouts.v1.payouts_pb2 import Ending
 from sparelane.rows import replace
 from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.database import Database, Tx
@@ -187,14 +187,18 @@ def _link(tx: Tx, payout: Reservation, traceparent: str, bills: dict[str, str]) 
 
 async def note_reserved(tx: Tx, events: list[Event]) -> None:
     """Only a restore makes `payouts` know of a reservation that the ledger does not."""
-    told = [data_of(event, Payout) for event in events]
-    known = await RESERVATIONS.by_id(tx, (each.id for each in told))
+    told = [(event, data_of(event, Ending)) for event in events]
+    known = await RESERVATIONS.by_id(tx, (each.id for _, each in told))
     claims = [
         Claim(
-            id=p.id, merchant_id=p.merchant_id, amount_cents=p.amount_cents, settles_to=p.settles_to
+            id=each.id,
+            merchant_id=event.merchant_id,
+            attempt_id=each.attempt_id,
+            amount_cents=each.amount_cents,
+            settles_to=each.settles_to,
         )
-        for p in told
-        if p.id not in known
+        for event, each in told
+        if each.id not in known
     ]
     await reserve_again(tx, claims)
 

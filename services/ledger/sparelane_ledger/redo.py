@@ -28,4 +28,8 @@ async def _redo_reservations(tx: Tx, events: list[Event]) -> None:
     await money_out.reserve_again(tx, [data_of(event, money_out.Claim) for event in events])
 
 
-REDO: Final = Redo({_TIMED: _redo_timers, ("reservation.made",): _redo_reservations})
+REDO: Final = Redo(
+    {_TIMED: _redo_timers, ("reservation.made",): _redo_reservations},
+    # A reservation that only `payouts` can tell of needs its collection to be there.
+    acts_on="attempts",
+)

@@ -10,6 +10,7 @@ from sparelane.core.v1.core_pb2 import Event
 from sparelane.ledger.v1 import ledger_pb2 as ledger
 from sparelane.messages import data_of, to_message
 from sparelane.money import dollars
+from sparelane.payouts.v1.payouts_pb2 import Ending
 from sparelane.provider.desk import Desk
 from sparelane.provider.profiles import Providers
 from sparelane.rows import replace
@@ -84,6 +85,8 @@ async def store_answers(
                     reserve_at=None,
                     waits_for="",
                 )
+                # A restored ledger may have lost its answer, and would pay the same money out.
+                tx.emit("payment.reserved", to_message(Ending, funded), funded)
                 if payment.kind == "payout":
                     threshold = settings[funded.merchant_id].terms.approval_above_cents
                     # No one person can post a large credit and have it paid out.

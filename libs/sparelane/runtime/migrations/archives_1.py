@@ -37,6 +37,16 @@ def upgrade() -> None:
         THEN
             RETURN NULL;
         END IF;
+        -- That trigger judges each row, and lets only what is old enough be erased.
+        IF TG_OP = 'UPDATE' AND TG_LEVEL = 'STATEMENT'
+            AND current_setting('sparelane.erasing', true) = 'on'
+            AND EXISTS (
+                SELECT FROM pg_trigger
+                WHERE tgrelid = TG_RELID AND tgname = 'ages_out' AND tgenabled IN ('O', 'A')
+            )
+        THEN
+            RETURN NULL;
+        END IF;
         RAISE EXCEPTION '% is history: it is only appended to', TG_TABLE_NAME;
     END $$;
 

@@ -40,12 +40,10 @@ def upgrade() -> None:
     -- Other terms take new consent, and so a new agent.
     CREATE TRIGGER delegation_is_fixed BEFORE UPDATE ON agents FOR EACH ROW WHEN (
         (OLD.budget_cents, OLD.period, OLD.max_amount_cents, OLD.approval_above_cents,
-            OLD.allowed_methods, OLD.trusted_keys, OLD.expires_at, OLD.consent_accepted_at,
-            OLD.consent_evidence)
+            OLD.allowed_methods, OLD.trusted_keys, OLD.expires_at, OLD.consent_accepted_at)
         IS DISTINCT FROM
         (NEW.budget_cents, NEW.period, NEW.max_amount_cents, NEW.approval_above_cents,
-            NEW.allowed_methods, NEW.trusted_keys, NEW.expires_at, NEW.consent_accepted_at,
-            NEW.consent_evidence)
+            NEW.allowed_methods, NEW.trusted_keys, NEW.expires_at, NEW.consent_accepted_at)
     ) EXECUTE FUNCTION refuse_change();
 
     CREATE TABLE proposals (

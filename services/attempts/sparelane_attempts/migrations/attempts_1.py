@@ -57,11 +57,6 @@ def upgrade() -> None:
     -- A payer can dispute a debit for seven years, and the consent is the answer.
     CREATE TRIGGER consent_is_kept BEFORE DELETE OR TRUNCATE ON mandates
         EXECUTE FUNCTION refuse_change();
-    -- New consent comes only with a new version, and the old one stays in the history.
-    CREATE TRIGGER consent_is_fixed BEFORE UPDATE ON mandates FOR EACH ROW
-        WHEN (NEW.version <= OLD.version AND (OLD.consent_accepted_at, OLD.consent_evidence)
-            != (NEW.consent_accepted_at, NEW.consent_evidence))
-        EXECUTE FUNCTION refuse_change();
 
     CREATE TABLE method_names (
         provider text NOT NULL,
@@ -167,6 +162,13 @@ def upgrade() -> None:
     CREATE UNIQUE INDEX one_attempt_per_proposal ON attempts (proposal_id) WHERE proposal_id != '';
     CREATE INDEX ON attempts (mandate_id, expires_at);
     CREATE INDEX ON attempts (status, id);
+
+    CREATE TABLE forgotten_bills (
+        external_id text,
+        merchant_id text,
+        bill_id text,
+        PRIMARY KEY (external_id, merchant_id, bill_id)
+    );
 
     CREATE TABLE disputes (
         id text PRIMARY KEY,
