@@ -53,6 +53,8 @@ class Store:
         engine = Database(url, Clock()).engine
         db = await engine.connect()
         store = cls(url, db, raw(db))
+        # A transaction is always open, also while a busy machine keeps this process waiting.
+        await store.driver.execute("SET idle_in_transaction_session_timeout = 0")
         await store._keep_first_rows()
         return store
 

@@ -1,7 +1,7 @@
 """The product with one guard removed at a time, together with any that backs it up.
 
-As a program it takes a superuser's DSN and then GUARD=SEED pairs. For each pair it prints the first
-outcome with a violation, from that seed on, or else the fiftieth.
+As a program it takes a superuser's DSN. For each guard it prints an outcome among seeds 1 to 50
+that breaks the guard's promise, or else the last that it tried.
 """
 
 import itertools
@@ -141,17 +141,37 @@ def lease_expires_by_itself(simulator):
     yield patch.object(policy, "object_to_lease", blind_to_earlier_attempts)
 
 
-def hunt(simulator, guard, first):
+# With the promises that each one's removal breaks, and a cheap seed that has caught it. That seed
+# is only tried first, as any change to the product's transactions changes what a seed meets.
+GUARDS = {
+    not_found_is_failure: ({2}, 4),
+    timeout_is_failure: ({2}, 1),
+    new_key_on_a_resend: ({1, 2}, 1),
+    no_recheck_at_dispatch: ({1}, 5),
+    no_matching_of_evidence: ({1}, 1),
+    no_monthly_ceiling: ({1}, 2),
+    no_deduplication_of_requests: ({6}, 5),
+    no_check_for_lost_events: ({2, 3, 5}, 2),
+    payout_before_settlement: ({5}, 1),
+    lease_expires_by_itself: ({2}, 1),
+}
+
+
+def is_caught(guard, outcome):
+    return any(each.promise in GUARDS[guard][0] for each in outcome.violations)
+
+
+def hunt(simulator, guard):
     with ExitStack() as removed:
-        for each in globals()[guard](simulator):
+        for each in guard(simulator):
             removed.enter_context(each)
-        for seed in range(first, first + SEEDS_MAX):
-            if (outcome := simulator.run(seed)).violations:
+        for seed in sorted(range(1, SEEDS_MAX + 1), key=lambda seed: seed != GUARDS[guard][1]):
+            if is_caught(guard, outcome := simulator.run(seed)):
                 break
     return outcome
 
 
 if __name__ == "__main__":
     with simulating(sys.argv[1]) as simulator:
-        for guard, first in (pair.split("=") for pair in sys.argv[2:]):
-            print(msgspec.json.encode(hunt(simulator, guard, int(first))).decode(), flush=True)
+        for guard in GUARDS:
+            print(msgspec.json.encode(hunt(simulator, guard)).decode(), flush=True)
