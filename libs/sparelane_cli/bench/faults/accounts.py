@@ -9,7 +9,7 @@ from sparelane_cli.rest import Api, Json
 
 
 class Finding(NamedTuple):
-    # lost or doubled.
+    # lost, doubled or error.
     kind: str
     detail: str
 

@@ -41,6 +41,8 @@ class Line:
 
     def __init__(self, http: aiohttp.ClientSession, url: str) -> None:
         self.repeats = 0
+        # No fault excuses one.
+        self.errors: list[str] = []
         self._http = http
         self._url = url
 
@@ -63,8 +65,8 @@ class Line:
                         ):
                             last = await response.text()
                         if response.status == 500:
-                            raise Failure(f"{method} {path} answered 500.")
-                        if response.status not in (429, 503):
+                            self.errors.append(f"{method} {path} answered 500.")
+                        elif response.status not in (429, 503):
                             return msgspec.json.decode(last, type=Json)
                     self.repeats += 1
                     await asyncio.sleep(_PAUSE_SECONDS)

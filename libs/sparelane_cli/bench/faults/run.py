@@ -5,7 +5,8 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Final
 
 import aiohttp
@@ -14,7 +15,7 @@ import msgspec
 
 from sparelane.calendar import DAY, SYDNEY, at_hour
 from sparelane.runtime.faults import is_transient
-from sparelane_cli.bench.faults.accounts import account_for
+from sparelane_cli.bench.faults.accounts import Finding, account_for
 from sparelane_cli.bench.faults.clients import (
     CEILING_CENTS,
     METHODS,
@@ -134,7 +135,9 @@ async def bench_faults(count: int, seed: int, bills_per_day: int) -> FaultsResul
         aiohttp.ClientSession(connector=connector) as http,
         rehearse(START, replicas=2) as rehearsal,
         connect(rehearsal.stack.ready.sandbox, "") as provider,
+        AsyncExitStack() as exits,
     ):
+        exits.callback(_tell_exceptions, rehearsal.stack.data / "logs")
         line = Line(http, rehearsal.stack.ready.gateway)
         merchants = [await _add_merchant(rehearsal, line, seed, n) for n in range(MERCHANTS)]
         run, started = _Days(rehearsal, line, merchants), time.perf_counter()
@@ -149,12 +152,14 @@ async def bench_faults(count: int, seed: int, bills_per_day: int) -> FaultsResul
 
         say("Letting the last bills be paid out, and accounting for every request")
         await rehearsal.finish(rehearsal.today)
-        striker, findings = run.striker, []
+        striker, findings = run.striker, [Finding("error", each) for each in line.errors]
         for merchant in merchants:
             api = rehearsal.operator.with_key(merchant.key)
             findings += await account_for(merchant, api, provider, striker.named)
         for finding in findings:
             say(f"{finding.kind.capitalize()}: {finding.detail}")
+        if not (violations := len(findings) + await rehearsal.count_violations()):
+            exits.pop_all()
         kinds = Counter(finding.kind for finding in findings)
         behind = (
             r["heard_sequence"] - r["restored_sequence"] - r["missing_events"]
@@ -172,8 +177,20 @@ async def bench_faults(count: int, seed: int, bills_per_day: int) -> FaultsResul
             named_requests=sum(each["lost_requests"] for each in striker.restores),
             lost=kinds["lost"],
             doubled=kinds["doubled"],
-            violations=len(findings) + await rehearsal.count_violations(),
+            violations=violations,
         )
+
+
+def _tell_exceptions(logs: Path) -> None:
+    """After a failure, as the logs go with the stack. Poisoned events cause some on purpose."""
+    seen = {}
+    for file in sorted(logs.glob("*.log")):
+        for line in file.read_text(errors="replace").splitlines():
+            if line.startswith("{") and '"exception"' in line:
+                record = msgspec.json.decode(line)
+                seen[record["service"], record["exception"].splitlines()[-1]] = record
+    for record in seen.values():
+        say(f"{record['service']} logged: {record['message']}\n{record['exception']}")
 
 
 async def _add_merchant(rehearsal: Rehearsal, line: Line, seed: int, number: int) -> Merchant:
