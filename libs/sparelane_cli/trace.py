@@ -1,5 +1,6 @@
 """`sparelane trace`: a payment's story across all services."""
 
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -26,7 +27,7 @@ def read_trace(data: Path, url: str | None, key: str | None, reference: str) -> 
 
 def print_trace(trace: TraceResponse, *, as_json: bool) -> None:
     if as_json:
-        print_json(msgspec.to_builtins(trace))
+        print_json(msgspec.to_builtins(trace, builtin_types=[datetime]))
         return
     for place, timeline in enumerate(trace.timelines):
         if place:

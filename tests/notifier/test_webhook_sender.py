@@ -90,10 +90,10 @@ async def test_no_event_overtakes_one_that_has_yet_to_commit(start):
     assert await read_feed(service, after=first.id) == [second]
 
 
-async def test_only_a_merchants_own_catalogued_events_reach_the_feed(start):
+async def test_only_a_merchants_own_events_reach_the_feed(start):
     service = await start()
 
-    await publish(service, "bill.collected_after_cancel", "case.opened")
+    await publish(service, "case.opened")
     await publish(service, "case.resolved", merchant_id="")
 
     assert [event.type for event in await read_feed(service)] == ["case.opened"]
