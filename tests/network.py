@@ -1,6 +1,7 @@
 """What a cluster's network does for a service, on loopback: DNS, and a Service's balancing."""
 
 import asyncio
+import ctypes
 import random
 import socket
 import struct
@@ -9,6 +10,7 @@ from contextlib import closing, suppress
 from sparelane_cli.stack.ports import HOST
 
 _A_RECORD = 1
+_SO_ATTACH_FILTER = 26
 
 
 def new_hosts():
@@ -45,8 +47,11 @@ class Dns(asyncio.DatagramProtocol):
         self._transport.sendto(header + query[12:end] + answers, sender)
 
 
-async def start_proxy(exits, choose, *, delay_seconds=0):
-    """Passes each connection to the host and port that `choose` gives. Returns its address."""
+async def start_proxy(exits, choose, *, delay_seconds=0, accepted=None):
+    """Passes each connection to the host and port that `choose` gives. Returns its address.
+
+    The list `accepted` is given each connection's socket.
+    """
 
     async def copy(reader, writer, delay_seconds):
         with closing(writer), suppress(OSError):
@@ -55,6 +60,8 @@ async def start_proxy(exits, choose, *, delay_seconds=0):
                 writer.write(content)
 
     async def serve(reader, writer):
+        if accepted is not None:
+            accepted.append(writer.get_extra_info("socket"))
         with closing(writer), suppress(OSError):
             answers, requests = await asyncio.open_connection(*choose())
             await asyncio.gather(copy(reader, requests, 0), copy(answers, writer, delay_seconds))
@@ -62,3 +69,12 @@ async def start_proxy(exits, choose, *, delay_seconds=0):
     server = await asyncio.start_server(serve, HOST, 0)
     exits.callback(server.close)
     return f"{HOST}:{server.sockets[0].getsockname()[1]}"
+
+
+def go_silent(connection):
+    """From now on it drops every packet, and acknowledges none, as a lost machine does."""
+    # A BPF program of one instruction: return 0.
+    program = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
+    if connection.fileno() >= 0:
+        where = struct.pack("HP", 1, ctypes.addressof(program))
+        connection.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, where)

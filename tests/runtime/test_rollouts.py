@@ -1,10 +1,13 @@
 import asyncio
+import sys
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
-from network import Dns, new_hosts
+from command_line import SPARELANE, started
+from network import Dns, go_silent, new_hosts, start_proxy
 from processes import until
 from starlette.responses import Response
 
@@ -14,9 +17,11 @@ from sparelane.core.v1.runtime_pb2 import ReadEventsRequest
 from sparelane.json_shapes import writer
 from sparelane.messages import name_of
 from sparelane.refusal import Refusal
-from sparelane.runtime import rpc
+from sparelane.runtime import keepalive, rpc
 from sparelane.runtime.client import Client
+from sparelane.runtime.faults import is_transient
 from sparelane.runtime.http import serve_http
+from sparelane_cli.stack.databases import ensure_database
 from sparelane_cli.stack.services import is_serving
 
 
@@ -146,3 +151,41 @@ async def test_fields_and_values_of_a_newer_release_are_passed_over(lab):
 
     assert writer(Bill.DESCRIPTOR)(bill) == writer(Bill.DESCRIPTOR)(Bill(id="b"))
     assert (name_of(Bill.State, bill.state), name_of(Bill.State, Bill.DRAFT)) == ("99", "DRAFT")
+
+
+async def test_sigterm_ends_a_replica_that_waits_for_its_migration(lab):
+    url = await ensure_database(lab.servers.postgres_dsn, "unmigrated", password="x")
+    env = {"DATABASE_URL": url, "NATS_URL": lab.servers.nats_url, "LISTEN": lab.free_address()}
+    env = {f"SPARELANE_{name}": value for name, value in (env | {"PEERS": "{}"}).items()}
+    # As a container's first process does, it ignores the signal unless it has a handler.
+    deaf = "sh", "-c", 'trap "" TERM; exec "$@"', "sh"
+    command = *deaf, *SPARELANE, "serve", "bills"
+    async with started(*command, **env, **lab.keys.environment("bills")) as process:
+        await process.stderr.readuntil(b"waiting for `sparelane migrate bills`")
+        process.terminate()
+        try:
+            assert await asyncio.wait_for(process.wait(), 60) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's socket filters")
+async def test_a_database_whose_machine_has_gone_is_given_up(lab, monkeypatch, caplog):
+    monkeypatch.setattr(keepalive, "SILENCE_SECONDS", 1)
+    url, accepted = urlsplit(await lab.new_database("bills")), []
+    proxy = await start_proxy(lab.exits, lambda: (url.hostname, url.port), accepted=accepted)
+    through = url.geturl().replace(f"{url.hostname}:{url.port}", proxy)
+    service = await lab.start(await lab.service("bills", database_url=through))
+    waiting = asyncio.create_task(lab.query(service, "SELECT pg_sleep(600)"))
+    asleep = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    while not await lab.query(service, asleep):  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+
+    for each in accepted:
+        go_silent(each)
+
+    with pytest.raises(Exception, match="timed out|closed") as lost:  # noqa: RUF043
+        await asyncio.wait_for(waiting, 60)
+    assert is_transient(lost.value)
+    await until(lambda: "session: " in caplog.text)

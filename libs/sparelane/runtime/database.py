@@ -19,6 +19,7 @@ from sparelane.messages import timestamp
 from sparelane.runtime import counts, log, logs, metrics
 from sparelane.runtime.clock import Clock, SandboxClock
 from sparelane.runtime.faults import sql_state
+from sparelane.runtime.keepalive import KEEPALIVE
 from sparelane.runtime.sql import raw
 from sparelane.runtime.telemetry import About, Steps
 
@@ -157,6 +158,7 @@ def connect(url: str, settings: dict[str, str], **options: object) -> AsyncEngin
             # Whole, as only asyncpg understands its sslmode and the like.
             "dsn": url,
             "server_settings": settings,
+            **KEEPALIVE,
             # A service has more statements than the default of 100, and would prepare them again.
             "prepared_statement_cache_size": 500,
             "statement_cache_size": 500,

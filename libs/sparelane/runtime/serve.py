@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 from contextlib import AsyncExitStack
 from functools import partial
@@ -22,6 +23,9 @@ from sparelane.runtime.status import serve_runtime
 
 
 def serve(name: str) -> None:
+    # A container's first process ignores a signal that has no handler. One that was told to stop
+    # while it waited for its migration would go on to take payments, and be killed among them.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     settings = Settings()
     tls.require_tls(settings)
     own_digest = key_digest(settings.service_key.get_secret_value()).hex()
@@ -63,6 +67,7 @@ async def run(service: Service) -> None:
     """Returns once `service.stopping` is set and the work in flight is done."""
     settings = service.settings
     serve_runtime(service)
+    broker.show_connection(service)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(service.database.engine.dispose)
         stack.push_async_callback(service.client.close)

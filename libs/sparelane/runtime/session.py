@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from sparelane.runtime.database import WAKE_CHANNEL
 from sparelane.runtime.faults import together, wait
+from sparelane.runtime.keepalive import KEEPALIVE
 
 _LEADER_LOCK: Final = 1
 _HEARTBEAT_SECONDS: Final = 3
@@ -68,7 +69,7 @@ class Session:
 
     async def run(self, lead: Callable[[], Awaitable[object]]) -> None:
         """Runs until the connection is lost. One replica at a time runs `lead`."""
-        connection = await asyncpg.connect(self._url, server_settings=_SESSION)
+        connection = await asyncpg.connect(self._url, server_settings=_SESSION, **KEEPALIVE)
         leading = asyncio.Event()
 
         async def beat() -> None:
