@@ -20,6 +20,21 @@ groups:
           summary: "Some gauges are missing, so other alerts cannot fire."
           runbook: docs/runbook.md#the-gauges-are-missing
 
+      - alert: SparelaneRestoreWaiting
+        expr: max by (component) (sparelane_restore_waiting) == 1
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.component }} has stopped, since its database may have lost commits."
+          runbook: docs/runbook.md#a-service-has-stopped-after-a-restore
+
+      - alert: SparelaneBrokerUnreachable
+        expr: max by (component) (sparelane_broker_connected) == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.component }} cannot publish to NATS."
+          runbook: docs/runbook.md#events-come-seconds-late
+
       - alert: SparelaneRequestsFailing
         expr: |
           sum(rate(http_server_request_duration_seconds_count{http_response_status_code=~"5.."}[5m]))
@@ -111,6 +126,14 @@ groups:
         annotations:
           summary: "{{ $labels.component }} sends nothing to {{ $labels.provider }}."
           runbook: docs/runbook.md#nothing-is-sent-to-a-provider
+
+      - alert: SparelaneSendingPaused
+        expr: max(sparelane_cases_open{kind="SENDING_PAUSED"}) > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: "Charging or payouts have been paused for an hour."
+          runbook: docs/runbook.md#sending-is-paused
 
       - alert: SparelanePaymentUncertain
         expr: max by (provider) (sparelane_uncertain_age_seconds{state=~"UNKNOWN|DOUBTED"}) > 3600

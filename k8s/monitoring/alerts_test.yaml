@@ -307,3 +307,45 @@ tests:
             exp_annotations:
               summary: A WRONG_FEE case is past its maximum age.
               runbook: docs/runbook.md#cases-are-past-their-age
+
+  - interval: 1m
+    input_series:
+      - series: sparelane_restore_waiting{component="ledger"}
+        values: 0x4 1x5
+    alert_rule_test:
+      - {alertname: SparelaneRestoreWaiting, eval_time: 4m}
+      - alertname: SparelaneRestoreWaiting
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: page, component: ledger}
+            exp_annotations:
+              summary: ledger has stopped, since its database may have lost commits.
+              runbook: docs/runbook.md#a-service-has-stopped-after-a-restore
+
+  - interval: 1m
+    input_series:
+      - series: sparelane_broker_connected{component="bills"}
+        values: 0x8 1 0x11
+    alert_rule_test:
+      - {alertname: SparelaneBrokerUnreachable, eval_time: 19m}
+      - alertname: SparelaneBrokerUnreachable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: ticket, component: bills}
+            exp_annotations:
+              summary: bills cannot publish to NATS.
+              runbook: docs/runbook.md#events-come-seconds-late
+
+  - interval: 1m
+    input_series:
+      - series: sparelane_cases_open{kind="SENDING_PAUSED"}
+        values: 1x60
+    alert_rule_test:
+      - {alertname: SparelaneSendingPaused, eval_time: 59m}
+      - alertname: SparelaneSendingPaused
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Charging or payouts have been paused for an hour.
+              runbook: docs/runbook.md#sending-is-paused

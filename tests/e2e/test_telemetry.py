@@ -182,7 +182,7 @@ async def test_the_gauges_give_what_the_api_does(story):
 
     services = (await world.operator.get("/v1/status"))["services"]
     assert pick(services, "service", "up", "lag") == [(name, True, 0) for name in SERVICES]
-    assert total("sparelane_service_up") == len(SERVICES)
+    assert total("sparelane_service_up") == total("sparelane_broker_connected") == len(SERVICES)
     assert (total("sparelane_events_lag"), total("sparelane_breaker_open")) == (0, 0)
     assert (total("sparelane_leases_out"), total("sparelane_leases_age_seconds")) == (
         2,

@@ -15,6 +15,7 @@ from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 from sparelane.core.v1.core_pb2 import LogEntry
 from sparelane.runtime import faults, log, tls
 from sparelane.runtime.consumer import Consumer
+from sparelane.runtime.gauges import Gauge, Reading, show_gauges
 from sparelane.runtime.permissions import inbox, stream, subject
 from sparelane.runtime.service import Service
 from sparelane.runtime.tail import tail
@@ -23,6 +24,17 @@ STREAM_BYTES_MAX: Final = 256 * 2**20
 STREAM_REPLICAS: Final = 3
 # nats-server's JSStreamReplicasNotSupportedErr.
 _NOT_A_CLUSTER: Final = 10074
+
+CONNECTED: Final = Gauge("broker.connected", "1 while the service's events go out by NATS.")
+
+
+def show_connection(service: Service) -> None:
+    """Consumers do without the broker, so nothing else would tell that it is gone."""
+
+    async def read() -> Reading:
+        return [(CONNECTED, int(service.is_publishing), {"component": service.name})]
+
+    show_gauges(service, [CONNECTED], read)
 
 
 async def exchange(service: Service) -> None:
@@ -58,6 +70,7 @@ async def exchange(service: Service) -> None:
         feeds = (_feed(jetstream, consumer) for consumer in service.consumers)
         await faults.together(_relay(jetstream, service), *feeds, closed.wait())
     finally:
+        service.is_publishing = False
         await connection.close()
 
 
@@ -127,5 +140,6 @@ async def _relay(jetstream: JetStreamContext, service: Service) -> None:
         )
         if last.epoch == epoch:
             published = last.last_sequence
+    service.is_publishing = True
     async for entry in tail(database, service.session, after=published, follow=True):
         await jetstream.publish(subject(name), entry.SerializeToString())

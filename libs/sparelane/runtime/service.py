@@ -62,6 +62,7 @@ class Service:
         self.authenticator = Authenticator(settings, self.client, self.database)
         # Set on SIGTERM.
         self.stopping = asyncio.Event()
+        self.is_publishing = False
 
         self.handlers: dict[Rpc, Any] = {}
         self.consumers: list[Consumer] = []

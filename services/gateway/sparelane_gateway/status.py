@@ -11,6 +11,7 @@ from sparelane.runtime.service import Service
 from sparelane.runtime.sweeps import survey
 
 UP: Final = Gauge("service.up", "1 if the service answers the gateway.")
+RESTORED: Final = Gauge("restore.waiting", "1 while its restored database waits to be accepted.")
 LAG: Final = Gauge("events.lag", "A producer's events that the service has yet to apply.")
 APPLIED: Final = Gauge("events.applied", "How far it has applied the producer's log.")
 PARKED: Final = Gauge("events.parked", "Events that it cannot apply.")
@@ -20,7 +21,7 @@ IN_FLIGHT: Final = Gauge("provider.calls.in_flight", "Calls whose answers are no
 
 def serve_status(service: Service) -> None:
     service.answer(GetStatusRequest, lambda _: survey(service.client))
-    gauges = UP, LAG, APPLIED, PARKED, OVERDUE, IN_FLIGHT
+    gauges = UP, RESTORED, LAG, APPLIED, PARKED, OVERDUE, IN_FLIGHT
     show_gauges(service, gauges, partial(_read, service.client))
 
 
@@ -33,6 +34,7 @@ async def _read(client: Client) -> Reading:
         own, now = {"component": status.service}, instant(status.now_at)
         overdue = now - min(optional_instant(status, "next_timer_at") or now, now)
         reading += [
+            (RESTORED, int(status.HasField("restore_found_at")), own),
             (PARKED, status.parked_events, own),
             (OVERDUE, overdue.total_seconds(), own),
             (IN_FLIGHT, status.calls_in_flight, own),
