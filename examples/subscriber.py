@@ -42,17 +42,21 @@ def apply(db: sqlite3.Connection, entry: LogEntry) -> None:
         )
 
 
-def read(db: sqlite3.Connection, log: RuntimeServiceStub, *, follow: bool) -> None:
+def read(db: sqlite3.Connection, address: str, tls_dir: Path | None, *, follow: bool) -> None:
     while True:
         (sequence,) = db.execute("SELECT sequence FROM cursor").fetchone()
         request = ReadEventsRequest(after_sequence=sequence, follow=follow)
         try:
-            for entry in log.ReadEvents(request, metadata=authorization()):
-                apply(db, entry)
+            # A new channel each time, since the certificate may have been renewed.
+            with open_channel("bills", address, tls_dir) as channel:
+                log = RuntimeServiceStub(channel)
+                for entry in log.ReadEvents(request, metadata=authorization()):
+                    apply(db, entry)
         except grpc.RpcError as error:
             # A stream ends whenever its replica does. EVENTS_ARCHIVED needs a person.
             if not follow or error.code().name not in ("UNAVAILABLE", "CANCELLED"):
                 sys.exit(error.details())
+            print("Trying again:", error.details(), file=sys.stderr)
         if not follow:
             return
         time.sleep(1)
@@ -67,5 +71,4 @@ if __name__ == "__main__":
     given = parser.parse_args()
     database = sqlite3.connect(given.database)
     database.executescript(SCHEMA)
-    with open_channel("bills", given.address, given.tls) as channel:
-        read(database, RuntimeServiceStub(channel), follow=given.follow)
+    read(database, given.address, given.tls, follow=given.follow)

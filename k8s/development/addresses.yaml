@@ -1,4 +1,4 @@
-# Both serve HTTPS under their own certificates, and the sandbox's webhooks stay in the cluster.
+# Both serve HTTPS under their own certificates, and their calls to each other stay in the cluster.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -7,6 +7,10 @@ spec:
   template:
     spec:
       volumes: [{name: http-tls, secret: {secretName: gateway-tls}}]
+      containers:
+        - name: sparelane
+          env:
+            - {name: SPARELANE_PROVIDER_URL, value: "https://sandbox:8443"}
 ---
 apiVersion: apps/v1
 kind: Deployment

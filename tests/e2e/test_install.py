@@ -1,6 +1,7 @@
 """The package works with no checkout beside it. These tests need a Python package registry."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -14,36 +15,69 @@ UV = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{ROOT / '.tools/b
 pytestmark = pytest.mark.skipif(not UV, reason="uv is not installed")
 
 
-async def succeed(*command, cwd):
-    ended = await run(*command, cwd=cwd)
+async def succeed(*command, **options):
+    ended = await run(*command, **options)
     assert ended.status == 0, ended.stderr
     return ended
 
 
-async def wheel(folder):
+async def install(venv, *what, cwd):
+    await succeed(UV, "pip", "install", "--python", venv, *what, cwd=cwd)
+
+
+async def as_the_dockerfile_does(venv, folder):
+    """Its own commands, on what .dockerignore lets in, but with no container."""
+    (app := folder / "app").mkdir()
+    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, app / name)
+    stages = re.split(r"^FROM \S+ AS (\w+)", (ROOT / "Dockerfile").read_text(), flags=re.M)
+    for name in "libraries", "build":
+        (options,) = re.findall(r"^RUN uv pip install (.+)", stages[stages.index(name) + 1], re.M)
+        await install(venv, *options.split(), cwd=app)
+    shutil.rmtree(app)
+
+
+async def from_a_wheel(venv, folder):
     # uv builds the wheel from the sdist, so a file that either lacks is missed.
     await succeed(UV, "build", "--python", sys.executable, "--out-dir", folder, ROOT, cwd=folder)
-    (built,) = folder.glob("*.whl")
-    return built
+    await install(venv, *folder.glob("*.whl"), cwd=folder)
 
 
-async def git_url(folder):
+async def from_git(venv, folder):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    await install(venv, f"git+{ROOT.as_uri()}", cwd=folder)
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-async def test_the_installed_demo_pays_out(source, tmp_path):
-    venv = tmp_path / "venv"
-    await succeed(UV, "venv", "--python", sys.executable, venv, cwd=tmp_path)
-    await succeed(UV, "pip", "install", "--python", venv, await source(tmp_path), cwd=tmp_path)
+async def installed(how, folder):
+    await succeed(UV, "venv", "--python", sys.executable, venv := folder / "venv", cwd=folder)
+    await how(venv, folder)
+    # The demo opens no page, so it would not miss a template.
+    (site,) = venv.glob("lib/*/site-packages")
+    assert list(site.glob("sparelane_gateway/**/*.html"))
+    assert list(site.glob("sparelane_gateway/**/*.css"))
+    return venv / "bin/sparelane"
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        as_the_dockerfile_does,
+        *(pytest.param(how, marks=pytest.mark.slow) for how in (from_a_wheel, from_git)),
+    ],
+)
+async def test_the_installed_demo_pays_out(how, tmp_path):
+    sparelane = await installed(how, tmp_path)
     file = bill_file(tmp_path, "A-1,Customer 1,100.00,2027-03-05", "A-2,Customer 2,50,5/3/2027")
 
-    ended = await succeed(venv / "bin/sparelane", "demo", "--bills", file, "--json", cwd=tmp_path)
+    ended = await succeed(sparelane, "demo", "--bills", file, "--json", cwd=tmp_path)
 
     # The sandbox takes 1.5% and 20c of each.
     expected = {"collected": 2, "collected_cents": 15_000, "paid_out_cents": 14_735}
     assert ended.json.items() >= (expected | {"violations": 0}).items()
-    # The demo opens no page.
-    assert list(venv.glob("lib/*/site-packages/sparelane_gateway/templates/bill.html"))
+
+
+async def test_a_wheel_from_the_sdist_has_the_generated_code(tmp_path):
+    sparelane = await installed(from_a_wheel, tmp_path)
+    imports = "import sparelane.client.models, sparelane.runtime.catalogue"
+    await succeed(sparelane.with_name("python"), "-c", imports, cwd=tmp_path)

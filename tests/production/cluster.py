@@ -56,7 +56,7 @@ class Cluster:
         self.folder, self.exits, self.keys = folder, exits, folder / "keys"
         self.objects = dict(render("production"))
         # The provider is a pod too, made as the gateway is.
-        for kind, name in ("Deployment", "{}"), ("Job", "{}-migrate"):
+        for kind, name in ("Deployment", "{}"), ("Job", "{}-migrate"), ("Service", "{}"):
             text = json.dumps(self.objects[kind, name.format("gateway")])
             self.objects[kind, name.format("sandbox")] = json.loads(
                 text.replace("gateway", "sandbox")
@@ -65,6 +65,8 @@ class Cluster:
         self.nodes = {}
         # The hosts of the pods that are ready, by service.
         self.endpoints = defaultdict(list)
+        # And of those that DNS gives, ready or not.
+        self._published = defaultdict(list)
         self._forked = forked
         self._hosts, self._turns = new_hosts(), count()
         self._ports = {node: [reserve_port(exits) for _ in range(3)] for node in NODES}
@@ -79,7 +81,7 @@ class Cluster:
             self.folder / "postgres", self.exits, port=reserve_port(self.exits), password="x"
         )
         self.issue_certificates(authority, [authority], public_authority)
-        self.dns = await Dns.start(self.exits, self.endpoints)
+        self.dns = await Dns.start(self.exits, self._published)
         self.gateway = f"https://{await start_proxy(self.exits, partial(self._pick, 'gateway'))}"
         to_sandbox = partial(self._pick, "sandbox")
         slow = await start_proxy(self.exits, to_sandbox, delay_seconds=PROVIDER_DELAY_SECONDS)
@@ -152,6 +154,7 @@ class Cluster:
             self.endpoints[name].remove(old.host)
             self.pods[name].remove(old)
             await old.exits.aclose()
+            self._published[name].remove(old.host)
             assert old.process.returncode == 0, self.log(old.name)
 
     async def kill_node(self, name):
@@ -169,6 +172,8 @@ class Cluster:
         workload, host = self.objects["Deployment", name], next(self._hosts)
         (container,) = pod(workload)["spec"]["containers"]
         probe = partial(is_serving, f"{host}:{container['readinessProbe']['grpc']['port']}")
+        assert self.objects["Service", name]["spec"]["publishNotReadyAddresses"]
+        self._published[name].append(host)
         self.pods[name].append(await self._run(self._program(workload, host), host, probe, name))
         self.endpoints[name].append(host)
 

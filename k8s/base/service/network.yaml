@@ -5,6 +5,9 @@ metadata:
 spec:
   # gRPC keeps its connections, so a virtual address would never reach a new replica.
   clusterIP: None
+  # Callers check each replica's health themselves. A name with no address makes gRPC back off
+  # for up to two minutes, which would be added to any outage of the whole service.
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/component: server}
   ports:
     - {name: grpc, port: 50051, appProtocol: grpc}
@@ -38,5 +41,5 @@ spec:
       to:
         - podSelector:
             matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: [broker]}]
-    - ports: [{port: 4317}]
+    - ports: [{port: 4317}, {port: 4318}]
       to: *monitoring

@@ -7,8 +7,9 @@ items:
     metadata:
       name: NAME
     spec:
-      # Gives callers time to find a new replica before an old one goes.
-      minReadySeconds: 10
+      # Callers must be able to find a new replica before an old one goes, and a cluster's DNS
+      # may keep an answer for this long.
+      minReadySeconds: 30
       strategy:
         rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
       selector:

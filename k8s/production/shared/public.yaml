@@ -5,8 +5,6 @@ metadata:
   name: public
 spec:
   type: LoadBalancer
-  # Keeps the caller's address.
-  externalTrafficPolicy: Local
   selector: {app.kubernetes.io/name: gateway, app.kubernetes.io/component: server}
   ports: [{name: https, port: 443, targetPort: https}]
 ---
@@ -17,6 +15,8 @@ metadata:
 spec:
   secretName: public-tls
   dnsNames: [HOST OF SPARELANE_PUBLIC_URL]
-  privateKey: {algorithm: ECDSA, rotationPolicy: Always}
-  # Yours: one that browsers and providers trust.
+  # The one encoding that the HTTP server promises to read.
+  privateKey: {algorithm: ECDSA, encoding: PKCS8, rotationPolicy: Always}
+  # Yours: one that browsers and providers trust. It must prove the name by DNS, as nothing here
+  # answers on port 80.
   issuerRef: {kind: ClusterIssuer, name: public}
