@@ -6,7 +6,11 @@ from pathlib import Path
 
 import yaml
 
+from sparelane_cli.stack.names import SERVICES
+
 K8S = Path(__file__).parents[1] / "k8s"
+# In production.
+DEPLOYED = [name for name in SERVICES if name != "sandbox"]
 
 
 @cache

@@ -3,15 +3,12 @@
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
-from manifests import pod, render
+from manifests import DEPLOYED, pod, render
 from programs import needs
 
 from sparelane.runtime.contracts import EVERYONE, RPCS
-from sparelane_cli.stack.names import SERVICES
 
 pytestmark = needs("kubectl")
-
-DEPLOYED = [name for name in SERVICES if name != "sandbox"]
 
 
 class End(NamedTuple):

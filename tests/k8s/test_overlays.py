@@ -5,14 +5,13 @@ import subprocess
 
 import pytest
 import yaml
-from manifests import K8S, pod, render
+from manifests import DEPLOYED, K8S, pod, render
 from programs import needs
 
 from sparelane_cli.stack.names import SERVICES
 
 pytestmark = needs("kubectl", "kube-apiserver", "etcd", "tilt")
 
-REAL_SERVICES = [name for name in SERVICES if name != "sandbox"]
 WORKLOADS = ("Deployment", "StatefulSet", "Job", "CronJob")
 # Their definitions are not in the project. Give a folder of them to have these checked too.
 CUSTOM = ("Cluster", "Certificate", "Issuer")
@@ -81,7 +80,7 @@ def test_the_api_server_takes_it_strictly_and_as_restricted(kubectl, overlay):
 
 def test_each_service_is_whole_in_its_own_folder_and_holds_only_its_own_secrets():
     production = render("production")
-    for name in REAL_SERVICES:
+    for name in DEPLOYED:
         own = {key: each for key, each in production.items() if key[1].split("-")[0] == name}
         assert {kind for kind, _ in own} == {
             *("Deployment", "Service", "Job", "CronJob", "PersistentVolumeClaim", "NetworkPolicy"),

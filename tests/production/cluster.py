@@ -19,7 +19,7 @@ from typing import NamedTuple
 import aiohttp
 import asyncpg
 from forking import ForkingSupervisor
-from manifests import pod, render
+from manifests import DEPLOYED, pod, render
 from network import Dns, new_hosts, start_proxy
 
 from sparelane_cli.secrets import read_env, write_certificate, write_keys
@@ -34,7 +34,6 @@ from sparelane_cli.stack.processes import Program, Supervisor, run_all
 from sparelane_cli.stack.profiles import sandbox_profile
 from sparelane_cli.stack.services import is_serving
 
-DEPLOYED = [name for name in SERVICES if name != "sandbox"]
 NODES = ["nats-0", "nats-1", "nats-2"]
 # So that a replica has calls to the provider in flight whenever it is told to stop.
 PROVIDER_DELAY_SECONDS = 0.5

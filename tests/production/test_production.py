@@ -12,13 +12,14 @@ import aiohttp
 import nats
 import pytest
 import trustme
+from manifests import DEPLOYED
 from nats.js.errors import ServiceUnavailableError
 from processes import until
 from programs import needs
 from servers import roomy_memory
 from world import CONSENT
 
-from production.cluster import DEPLOYED, Cluster
+from production.cluster import Cluster
 from sparelane.client import Refused
 from sparelane.core.v1.core_pb2 import Events, LogEntry
 from sparelane.runtime.permissions import SUBSCRIBER, inbox, stream, subject

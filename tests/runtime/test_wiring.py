@@ -2,6 +2,7 @@ import sys
 
 import pytest
 import sqlalchemy as sa
+from manifests import DEPLOYED, K8S
 
 from sparelane.runtime.catalogue import TYPES
 from sparelane.runtime.consumer import ANY_TYPE
@@ -10,6 +11,7 @@ from sparelane.runtime.migrate import migrate
 from sparelane.runtime.permissions import READS
 from sparelane.runtime.status import serve_runtime
 from sparelane.runtime.tables import Table
+from sparelane_cli.secrets import read_env
 from sparelane_cli.stack.names import SERVICES
 
 
@@ -44,6 +46,17 @@ async def test_a_service_serves_its_contract_from_the_tables_that_it_migrates(la
     assert {t.name: shape(t.sql) for t in tables} == {
         t.name: shape(stored.tables[t.name]) for t in tables
     }
+
+
+async def test_each_service_takes_the_production_overlays_own_settings(lab, monkeypatch):
+    """tests/production puts the sandbox in their place. Here nothing is started."""
+    secrets = {"STRIPE_KEY": "sk_live_unused", "STRIPE_WEBHOOK_SECRET": "whsec_unused"}
+    for name, value in (read_env(K8S / "production/shared/settings.env") | secrets).items():
+        monkeypatch.setenv(name, value)
+    for name in "PROVIDER_URL", "PROVIDER_KEY", "WEBHOOK_SECRET":
+        monkeypatch.delenv(f"SPARELANE_{name}")
+    for name in DEPLOYED:
+        assert (await lab.built(name, sandbox=False, clock=None)).handlers
 
 
 def test_every_call_names_who_may_make_it():
