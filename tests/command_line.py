@@ -3,12 +3,18 @@
 import asyncio
 import json
 import os
+import signal
 import sys
+import tempfile
 from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import NamedTuple
 
+from forking import Forked
+
 SPARELANE = (sys.executable, "-m", "sparelane_cli")
+_START_PROCESSES = ("bench", "demo", "dev", "simulate")
 HEADER = "external_id,customer_reference,amount,due_date,version,description\n"
 
 
@@ -23,12 +29,15 @@ class Ended(NamedTuple):
         return json.loads(self.stdout)
 
 
+def _environment(variables):
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("SPARELANE_", "PYTHONPATH"))}
+    return env | {name: str(value) for name, value in variables.items()}
+
+
 @asynccontextmanager
 async def started(*command, cwd=None, **variables):
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SPARELANE_", "PYTHONPATH"))}
-    env |= {name: str(value) for name, value in variables.items()}
     process = await asyncio.create_subprocess_exec(
-        *command, cwd=cwd, env=env, stdout=PIPE, stderr=PIPE
+        *command, cwd=cwd, env=_environment(variables), stdout=PIPE, stderr=PIPE
     )
     try:
         yield process
@@ -44,8 +53,16 @@ async def run(*command, **options):
     return Ended(process.returncode, stdout.decode(), stderr.decode())
 
 
-async def sparelane(*arguments, **options):
-    return await run(*SPARELANE, *arguments, **options)
+async def sparelane(*arguments, cwd=None, **variables):
+    if arguments[0] in _START_PROCESSES:
+        return await run(*SPARELANE, *arguments, cwd=cwd, **variables)
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        process = Forked(arguments, _environment(variables), *outputs, cwd)
+        try:
+            return Ended(await process.wait(), *(each.read_bytes().decode() for each in outputs))
+        finally:
+            process.send_signal(signal.SIGKILL)
 
 
 def bill_file(folder, *rows):

@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -12,21 +13,31 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# These go first, so that no worker is left with one at the end. `--durations` shows them.
+LONGEST = (
+    *("tests/pages/", "tests/simulate/", "tests/conformance/", "tests/production/"),
+    *(f"tests/e2e/test_{name}" for name in ("restores", "utility", "faults", "install", "demo")),
+)
+# The files of each share a stack.
+PACKAGES = ("tests/pages/", "tests/e2e/api/")
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Files that ask for more time go first, so that no worker is left with one at the end."""
-    slow = {item.path for item in items if item.get_closest_marker("timeout")}
-    items.sort(key=lambda item: item.path not in slow)
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, as a stack often waits for a timer or another process."""
+    return (os.cpu_count() or 1) + 1
 
 
 class ByStack(LoadFileScheduling):
-    """The conformance tests share a stack by adapter, which is their first parameter.
-
-    The tests of pages all share one, and a browser.
-    """
+    """The conformance tests share a stack by adapter, which is their first parameter."""
 
     def _split_scope(self, nodeid):
-        if nodeid.startswith("tests/pages/"):
-            return "pages"
+        if nodeid.startswith(PACKAGES):
+            return nodeid.partition("/test_")[0]
         adapter = re.match(r"tests/conformance/[^\[]+\[(\w+)", nodeid)
         return adapter[1] if adapter else super()._split_scope(nodeid)
 

@@ -1,7 +1,7 @@
-"""Starts a test stack's services by forking a process that has done their imports once.
+"""Starts services and short commands by forking a process that has done their imports once.
 
-Each is still a process of its own, which can be killed or stopped. The tests of the command line
-start theirs as users do.
+Each is still a process of its own, which can be killed or stopped. `dev`, `demo` and the installed
+package are started as users start them.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from sparelane_cli.stack.processes import Supervisor
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        "sparelane_cli.main",
+        *(f"sparelane_cli.{name}" for name in ("main", "audit", "importing.run", "operating")),
         "sparelane.runtime.serve",
         "sparelane.provider.sandbox",
         "sparelane.provider.stripe.adapter",
@@ -25,17 +25,18 @@ _FORKS.set_forkserver_preload(
 )
 
 
-def _run(arguments, env, log_path):
+def _run(arguments, env, stdout_path, stderr_path, cwd):
     from sparelane_cli.main import main
 
     os.setsid()
-    with log_path.open("ab") as log:
-        for stream in 1, 2:
-            os.dup2(log.fileno(), stream)
+    os.chdir(cwd or ".")
+    for stream, path in (1, stdout_path), (2, stderr_path):
+        with path.open("ab") as file:
+            os.dup2(file.fileno(), stream)
     os.environ.clear()
     os.environ.update(env)
     threading.Thread(target=_end_with_the_tests, daemon=True).start()
-    sys.argv = ["sparelane", *arguments]
+    sys.argv = ["sparelane", *map(os.fspath, arguments)]
     main()
 
 
@@ -47,7 +48,8 @@ def _end_with_the_tests():
 class Forked:
     """What the supervisor uses of an asyncio subprocess."""
 
-    def __init__(self, *args):
+    def __init__(self, arguments, env, stdout_path, stderr_path, cwd=None):
+        args = arguments, env, stdout_path, stderr_path, cwd
         self._process = _FORKS.Process(target=_run, args=args, daemon=True)
         self._process.start()
         self.pid = self._process.pid
@@ -76,4 +78,5 @@ class ForkingSupervisor(Supervisor):
     async def _spawn(self, program):
         if program.command[-2:-1] not in (["serve"], ["migrate"]):
             return await super()._spawn(program)
-        return Forked(program.command[-2:], dict(program.env), self._log_path(program))
+        log = self._log_path(program)
+        return Forked(program.command[-2:], dict(program.env), log, log)

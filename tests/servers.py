@@ -1,27 +1,64 @@
 """A fresh PostgreSQL and NATS for tests: containers where Docker runs, else local binaries."""
 
 import asyncio
+import atexit
 import shutil
+import subprocess
 import tempfile
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import cache
 from pathlib import Path
 
+import asyncpg
 import docker
 
+from sparelane.runtime.migrate import migrate
+from sparelane_cli.stack.databases import ensure_database
+from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.postgres import SETTINGS
 from sparelane_cli.stack.servers import Servers, run_servers
 
+# The folder of a stopped PostgreSQL that has every service's tables. It goes at exit.
+_made = []
+
 
 @asynccontextmanager
-async def fresh_servers():
+async def fresh_servers(*, for_a_stack=False):
+    """`for_a_stack` saves the time of its migrations, where it can, by copying their result."""
     with ExitStack() as exits:
         if docker_answers():
             yield await asyncio.to_thread(start_containers, exits)
         else:
-            data = tempfile.TemporaryDirectory(prefix="sparelane-", dir=roomy_memory())
-            async with run_servers(Path(exits.enter_context(data))) as servers:
+            data = Path(exits.enter_context(_new_folder()))
+            if for_a_stack:
+                copy = "cp", "-a", f"{await _migrated()}/.", data
+                await asyncio.to_thread(subprocess.run, copy, check=True)
+            async with run_servers(data) as servers:
+                for name in SERVICES if for_a_stack else ():
+                    await _vouch(servers, name)
                 yield servers
+
+
+async def _migrated():
+    if not _made:
+        folder = _new_folder()
+        async with run_servers(Path(folder.name)) as servers:
+            for name in SERVICES:
+                await migrate(name, await ensure_database(servers.postgres_dsn, name, password="x"))
+        atexit.register(folder.cleanup)
+        _made.append(folder)
+    return _made[0].name
+
+
+async def _vouch(servers, name):
+    """Or the service would take the copy for a database that has been restarted."""
+    db = await asyncpg.connect(servers.postgres_dsn, database=f"sparelane_{name}")
+    await db.execute("CALL vouch()")
+    await db.close()
+
+
+def _new_folder():
+    return tempfile.TemporaryDirectory(prefix="sparelane-", dir=roomy_memory())
 
 
 def roomy_memory():

@@ -305,7 +305,7 @@ async def run_world(
     async with AsyncExitStack() as exits:
         data = data or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="sparelane-")))
         if not (own_servers or servers):
-            servers = await exits.enter_async_context(fresh_servers())
+            servers = await exits.enter_async_context(fresh_servers(for_a_stack=True))
         with patch("sparelane_cli.stack.stack.Supervisor", ForkingSupervisor):
             stack = await exits.enter_async_context(
                 run_stack(data, clock=start, replicas=replicas, servers=servers, **providers)

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import httpx
 import psutil
 import pytest
+from command_line import SPARELANE, sparelane
 from processes import all_gone, family, until
 
 from sparelane_cli.errors import Failure
@@ -17,15 +18,6 @@ from sparelane_cli.stack.clock import parse_clock
 from sparelane_cli.stack.names import SERVICES
 from sparelane_cli.stack.ready import read_ready
 from sparelane_cli.stack.stack import run_stack
-
-SPARELANE = [sys.executable, "-m", "sparelane_cli"]
-
-
-def sparelane(*arguments, **variables):
-    env = {key: value for key, value in os.environ.items() if not key.startswith("SPARELANE_")}
-    return subprocess.run(
-        [*SPARELANE, *arguments], env=env | variables, capture_output=True, text=True, timeout=60
-    )
 
 
 @asynccontextmanager
@@ -57,8 +49,8 @@ async def test_dev_restarts_what_dies_and_stops_cleanly(tmp_path):
         assert set(ready.pids) == {*SERVICES, "postgres", "nats"}
         assert stat.S_IMODE(ready_file.stat().st_mode) == 0o600
 
-        rival = await asyncio.to_thread(sparelane, "dev", "--data", data)
-        assert (rival.returncode, rival.stderr) == (1, f"A stack is already running in {data}.\n")
+        rival = await sparelane("dev", "--data", data)
+        assert (rival.status, rival.stderr) == (1, f"A stack is already running in {data}.\n")
 
         for name in "gateway", "bills":
             os.kill(ready.pids[name], signal.SIGKILL)
@@ -136,15 +128,15 @@ def test_clock_is_in_sydney_unless_it_has_an_offset(text, time):
         (["migrate", "bills"], "SPARELANE_DATABASE_URL is not set"),
     ],
 )
-def test_bad_command_names_the_cause(arguments, cause):
-    result = sparelane(*arguments)
-    assert result.returncode != 0
+async def test_bad_command_names_the_cause(arguments, cause):
+    result = await sparelane(*arguments)
+    assert result.status != 0
     assert cause in result.stderr
     assert "Traceback" not in result.stderr
 
 
-def test_missing_settings_are_named_and_no_value_is_shown():
-    result = sparelane("serve", "bills", SPARELANE_SERVICE_KEY="hunter2")
-    assert result.returncode == 1
+async def test_missing_settings_are_named_and_no_value_is_shown():
+    result = await sparelane("serve", "bills", SPARELANE_SERVICE_KEY="hunter2")
+    assert result.status == 1
     assert "SPARELANE_DATABASE_URL is not set" in result.stderr
     assert "hunter2" not in result.stderr

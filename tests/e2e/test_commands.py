@@ -4,34 +4,19 @@ import asyncio
 import json
 import os
 import signal
-import sys
 from contextlib import contextmanager
 from datetime import datetime
-from typing import NamedTuple
 
+import command_line
 import pytest
 
 # Rich markup, a colour, a new window title, a line of its own, and a right-to-left override.
 HOSTILE = "[bold]x[/oops]\x1b[31m\x1b]0;hi\x07\nfake\x9b\u202e"
 
 
-class Ran(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-
-async def run(data, *args):
-    command = (sys.executable, "-m", "sparelane_cli", *args, "--data", data)
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
-    out, err = await process.communicate()
-    return Ran(process.returncode, out.decode(), err.decode())
-
-
 @pytest.fixture
 def sparelane(world):
-    return lambda *args: run(world.stack.data, *args)
+    return lambda *args: command_line.sparelane(*args, "--data", world.stack.data)
 
 
 @contextmanager
@@ -63,7 +48,7 @@ async def paid(module_world):
 
 @pytest.mark.parametrize("command", [["audit"], ["status"], ["trace", "x"]], ids=lambda c: c[0])
 async def test_a_command_says_when_no_stack_is_running(tmp_path, command):
-    code, out, err = await run(tmp_path, *command, "--json")
+    code, out, err = await command_line.sparelane(*command, "--json", "--data", tmp_path)
 
     assert (code, out) == (1, "")
     assert err.startswith(f"No stack is running in {tmp_path}.")
@@ -86,7 +71,7 @@ async def test_audit_fails_and_names_a_violation(world, sparelane):
     detail = "ledger: The database would let entries be changed."
     assert text == (1, f"Promise 4: HISTORY_UNGUARDED entries\n  {detail}\n1 violation.\n", "")
     violation = {"promise": 4, "code": "HISTORY_UNGUARDED", "about_id": "entries", "detail": detail}
-    assert (as_json.code, json.loads(as_json.out)) == (1, {"violations": [violation]})
+    assert (as_json.status, json.loads(as_json.stdout)) == (1, {"violations": [violation]})
 
 
 async def test_a_service_that_is_down_is_named(world, sparelane, paid):
@@ -95,13 +80,13 @@ async def test_a_service_that_is_down_is_named(world, sparelane, paid):
             sparelane("status"), sparelane("status", "--json"), sparelane("audit", "--wait", "1")
         )
 
-    assert (text.code, as_json.code, audit.code) == (1, 1, 1)
-    assert ["notifier", "down", *"------"] in map(str.split, text.out.splitlines())
-    assert text.err.startswith("Down: notifier.")
-    assert [s["service"] for s in json.loads(as_json.out)["services"] if not s["up"]] == [
+    assert (text.status, as_json.status, audit.status) == (1, 1, 1)
+    assert ["notifier", "down", *"------"] in map(str.split, text.stdout.splitlines())
+    assert text.stderr.startswith("Down: notifier.")
+    assert [s["service"] for s in json.loads(as_json.stdout)["services"] if not s["up"]] == [
         "notifier"
     ]
-    assert audit.err == "The stack is not at rest after 1 s: notifier is down.\n"
+    assert audit.stderr == "The stack is not at rest after 1 s: notifier is down.\n"
 
 
 async def test_audit_names_a_service_that_is_behind(world, merchant, sparelane):
@@ -113,9 +98,9 @@ async def test_audit_names_a_service_that_is_behind(world, merchant, sparelane):
             sparelane("audit", "--wait", "1"), sparelane("status", "--json")
         )
 
-    assert audit.code == 1
-    assert "events to apply" in audit.err.partition("notifier has ")[2]
-    assert {s["service"]: s["lag"] for s in json.loads(status.out)["services"]}["notifier"] > 0
+    assert audit.status == 1
+    assert "events to apply" in audit.stderr.partition("notifier has ")[2]
+    assert {s["service"]: s["lag"] for s in json.loads(status.stdout)["services"]}["notifier"] > 0
 
 
 async def test_status_shows_an_open_breaker_and_the_oldest_uncertain_payment(
@@ -128,15 +113,15 @@ async def test_status_shows_an_open_breaker_and_the_oldest_uncertain_payment(
         await world.advance(queued[0]["collect_at"])
         text, as_json = await sparelane("status"), await sparelane("status", "--json")
 
-    assert (text.code, as_json.code) == (0, 0)
-    services = {each["service"]: each for each in json.loads(as_json.out)["services"]}
+    assert (text.status, as_json.status) == (0, 0)
+    services = {each["service"]: each for each in json.loads(as_json.stdout)["services"]}
     assert list(services) == list(world.stack.ready.grpc)
     attempts = services["attempts"]
     assert (attempts["lag"], attempts["parked_events"], attempts["calls_in_flight"]) == (0, 0, 0)
     when = datetime.fromisoformat
     assert when(attempts["oldest_uncertain_at"]) == when(lost["collect_at"])
     assert when(attempts["next_timer_at"]) >= when(attempts["breaker_retry_at"]) > world.now
-    (row,) = (line for line in text.out.splitlines() if line.startswith("attempts"))
+    (row,) = (line for line in text.stdout.splitlines() if line.startswith("attempts"))
     assert "at rest" in row
     assert "open until" in row
 

@@ -11,8 +11,8 @@ from command_line import sparelane
 from merchant_server import merchant_server
 from world import pick
 
-# A real utility's size is 40,000, which takes minutes.
-CUSTOMERS = int(os.environ.get("UTILITY_CUSTOMERS", "4000"))
+# A real utility's size is 40,000, which takes minutes. This still needs several batches.
+CUSTOMERS = int(os.environ.get("UTILITY_CUSTOMERS", "1200"))
 ACCOUNTS = range(1, CUSTOMERS + 1)
 
 # Each story is told by one account in a hundred.
