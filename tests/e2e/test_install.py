@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from command_line import bill_file, run
 
+from sparelane_cli.stack.names import SERVICES
+
 ROOT = Path(__file__).parents[2]
 UV = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{ROOT / '.tools/bin'}")
 
@@ -56,6 +58,10 @@ async def installed(how, folder):
     (site,) = venv.glob("lib/*/site-packages")
     assert list(site.glob("sparelane_gateway/**/*.html"))
     assert list(site.glob("sparelane_gateway/**/*.css"))
+    # It also leaves bytecode, which the demo's eight processes would each have to make.
+    mains = (f"sparelane_{name}.main" for name in SERVICES)
+    imports = ", ".join(("sparelane.runtime.serve", "sparelane.client.models", *mains))
+    await succeed(venv / "bin/python", "-c", f"import {imports}", cwd=folder)
     return venv / "bin/sparelane"
 
 
@@ -77,7 +83,6 @@ async def test_the_installed_demo_pays_out(how, tmp_path):
     assert ended.json.items() >= (expected | {"violations": 0}).items()
 
 
-async def test_a_wheel_from_the_sdist_has_the_generated_code(tmp_path):
+async def test_a_wheel_from_the_sdist_holds_every_service(tmp_path):
     sparelane = await installed(from_a_wheel, tmp_path)
-    imports = "import sparelane.client.models, sparelane.runtime.catalogue"
-    await succeed(sparelane.with_name("python"), "-c", imports, cwd=tmp_path)
+    assert "serve" in (await succeed(sparelane, "--help", cwd=tmp_path)).stdout
