@@ -28,7 +28,14 @@ def is_transient(error: BaseException) -> bool:
     """Whether the same work may succeed later. Anything else is a bug or a bad item."""
     if isinstance(error, Refusal):
         return error.status in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
-    if isinstance(error, exc.DBAPIError) and error.connection_invalidated:
+    if isinstance(error, exc.DBAPIError):
+        if error.connection_invalidated:
+            return True
+        cause = error.orig and error.orig.__cause__
+    else:
+        cause = error
+    # The server has said that it ends the session, and has yet to close the connection.
+    if isinstance(cause, asyncpg.InternalClientError):
         return True
     unreachable = (OSError, exc.TimeoutError, exc.InterfaceError, asyncpg.InterfaceError)
     return isinstance(error, unreachable) or sql_state(error).startswith(_PASSING_SQL_STATES)
