@@ -98,8 +98,8 @@ async def test_a_run_with_other_charges_than_expected_has_no_result(monkeypatch)
     async def no_baseline(stack, bills):
         return None
 
-    def backup_first(number):
-        case = make_case(number)
+    def backup_first(*given):
+        case = make_case(*given)
         return case._replace(payer=case.payer._replace(methods=case.payer.methods[::-1]))
 
     make_case = lifecycle._case

@@ -34,12 +34,19 @@ def _report(
 
 
 @bench.command()
-def lifecycle(bills: Size = 20_000, as_json: AsJson = False) -> None:
+def lifecycle(
+    bills: Size = 20_000,
+    merchants: Size = 50,
+    stored: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Bills to take through it beforehand.")
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
     """Time bills from submission to reconciled payout, against a DBOS workflow."""
     from sparelane_cli.bench.lifecycle import bench_lifecycle
     from sparelane_cli.bench.result import describe
 
-    _report(bench_lifecycle(bills), describe, as_json)
+    _report(bench_lifecycle(bills, merchants, stored), describe, as_json)
 
 
 @bench.command()

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, Final, NamedTuple
 
 from sparelane_cli.bench.baseline import require_dbos, run_baseline
@@ -22,6 +22,9 @@ CLIENTS: Final = 4
 # Monday and Friday. The charges fall on Tuesday, once the notices have had their 24 hours.
 START: Final = date(2027, 2, 1)
 DUE: Final = date(2027, 2, 5)
+_WEEK: Final = timedelta(weeks=1)
+# Merchants that are set up at once.
+_ADDING: Final = 16
 
 
 class Case(NamedTuple):
@@ -34,7 +37,7 @@ class Case(NamedTuple):
 Share = tuple[Api, Sequence[Case]]
 
 
-def _case(number: int) -> Case:
+def _case(number: int, due: date) -> Case:
     cents = 1000 + number
     methods = [("card", f"ok:{number}")]
     if number % DECLINED_ONE_IN == 0:
@@ -44,7 +47,7 @@ def _case(number: int) -> Case:
         "external_id": f"INV-{number}",
         "customer_reference": payer.reference,
         "amount_cents": cents,
-        "due_date": DUE,
+        "due_date": due,
     }
     return Case(payer, bill)
 
@@ -56,12 +59,12 @@ class Timed(NamedTuple):
     violations: int
 
 
-async def bench_lifecycle(bills: int) -> Result:
+async def bench_lifecycle(bills: int, merchants: int = MERCHANTS, stored: int = 0) -> Result:
     require_dbos()
     async with rehearse(START) as rehearsal:
         say("Timing the DBOS baseline while the stack is idle")
         baseline = await run_baseline(rehearsal.stack, bills)
-        timed = await time_bills(rehearsal, bills)
+        timed = await time_bills(rehearsal, bills, merchants=merchants, stored=stored)
     return Result(
         per_second=round(bills / timed.seconds, 1),
         baseline_per_second=baseline.bills_per_second,
@@ -75,43 +78,63 @@ async def bench_lifecycle(bills: int) -> Result:
     )
 
 
-async def time_bills(rehearsal: Rehearsal, bills: int) -> Timed:
-    """On a new stack whose clock stands at START."""
-    cases, stack = [_case(number) for number in range(1, bills + 1)], rehearsal.stack
+async def time_bills(
+    rehearsal: Rehearsal, bills: int, *, merchants: int = MERCHANTS, stored: int = 0
+) -> Timed:
+    """On a new stack whose clock stands at START. The `stored` bills come a week before."""
+    due = DUE + _WEEK if stored else DUE
+    earlier = [_case(number, DUE) for number in range(1, stored + 1)]
+    cases = [_case(number, due) for number in range(stored + 1, stored + bills + 1)]
     async with receiving() as receiver:
+        if earlier:
+            say(f"Collecting and paying out {count(stored, 'bill')} beforehand")
+            await _run(
+                rehearsal, await _add_merchants(rehearsal, receiver, earlier, MERCHANTS), DUE
+            )
+            await rehearsal.advance(START + _WEEK)
         say(f"Adding {count(bills, 'customer')} and their mandates")
-        shares = await _add_merchants(rehearsal, cases)
-        for merchant, _ in shares:
-            await receiver.subscribe(merchant, "bill.collected")
+        shares = await _add_merchants(rehearsal, receiver, cases, merchants)
 
         say(f"Timing {count(bills, 'bill')} from submission to reconciled payout")
-        pids = stack.ready.pids
+        pids = rehearsal.stack.ready.pids
         async with measuring(pids) as processes:
             started = time.perf_counter()
-            await run_all(*(_submit(shares[client::CLIENTS]) for client in range(CLIENTS)))
-            await rehearsal.finish(DUE)
+            await _run(rehearsal, shares, due)
             # The clock moves on only when no webhook is due or in flight.
-            receiver.expect(bills)
+            receiver.expect(stored + bills)
             seconds = time.perf_counter() - started
-        if stack.ready.pids != pids:
+        if rehearsal.stack.ready.pids != pids:
             raise Failure("A process died during the run, so its figures mean nothing.")
 
         say("Checking the result against the provider's books")
-        await verify(rehearsal, receiver, cases)
+        await verify(rehearsal, receiver, earlier + cases)
         violations = await rehearsal.count_violations()
-    return Timed(seconds, processes, len(receiver.received), violations)
+    return Timed(seconds, processes, len(receiver.received) - stored, violations)
 
 
-async def _add_merchants(rehearsal: Rehearsal, cases: Sequence[Case]) -> list[Share]:
+async def _add_merchants(
+    rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case], merchants: int
+) -> list[Share]:
     shares: list[Share] = []
-    merchants = min(MERCHANTS, len(cases))
-    for number in range(merchants):
-        own = cases[len(cases) * number // merchants : len(cases) * (number + 1) // merchants]
-        payers = [case.payer for case in own]
-        shares.append((await rehearsal.add_merchant(f"Merchant {number + 1}", payers), own))
+    merchants = min(merchants, len(cases))
+
+    async def add(numbers: range) -> None:
+        for number in numbers:
+            own = cases[len(cases) * number // merchants : len(cases) * (number + 1) // merchants]
+            payers = [case.payer for case in own]
+            merchant = await rehearsal.add_merchant(f"Merchant {number + 1}", payers)
+            await receiver.subscribe(merchant, "bill.collected")
+            shares.append((merchant, own))
+
+    await run_all(*(add(range(first, merchants, _ADDING)) for first in range(_ADDING)))
     # The mandates' events are applied before the timing starts.
     await rehearsal.advance(rehearsal.today)
     return shares
+
+
+async def _run(rehearsal: Rehearsal, shares: Sequence[Share], due: date) -> None:
+    await run_all(*(_submit(shares[client::CLIENTS]) for client in range(CLIENTS)))
+    await rehearsal.finish(due)
 
 
 async def _submit(shares: Sequence[Share]) -> None:

@@ -1,5 +1,6 @@
 """The merchants' side of webhooks: verifies each one, and remembers what it was about."""
 
+import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -27,10 +28,11 @@ class Receiver:
         # The id of the object in each webhook, repeats included.
         self.received: list[str] = []
         self._verifiers: dict[str, Webhook] = {}
+        self._numbers = itertools.count()
 
     async def subscribe(self, merchant: Api, event_type: str) -> str:
         """Gives the new endpoint's id."""
-        path = f"/{len(self._verifiers)}"
+        path = f"/{next(self._numbers)}"
         terms = {"url": self.url + path, "event_types": [event_type]}
         endpoint = await merchant.post("/v1/webhook-endpoints", terms)
         self._verifiers[path] = Webhook(endpoint["secret"])
