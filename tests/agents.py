@@ -16,6 +16,12 @@ class Agent(Caller):
     async def bill(self, **terms):
         return await self.merchant.post("/v1/bills", **self.merchant.terms(self.customer, **terms))
 
+    async def bill_in_halves(self):
+        """Its first instalment of $50 is due in ten days, and its second in sixty."""
+        bill = await self.bill()
+        plan = [{"amount_cents": 5_000, "due_date": self.world.day(days)} for days in (10, 60)]
+        return await self.merchant.post(f"/v1/bills/{bill['id']}/plan", instalments=plan)
+
     async def propose(self, bill, **more):
         return await self.post("/v1/proposals", **pinned(bill) | more)
 

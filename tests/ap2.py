@@ -5,9 +5,10 @@ import hashlib
 from jwcrypto.common import base64url_encode
 from jwcrypto.jwk import JWK
 from sd_jwt.common import SDObj as Hidden
+from sd_jwt.holder import SDJWTHolder
 from sd_jwt.issuer import SDJWTIssuer
 
-PAYER, AGENT, STRANGER = (JWK.generate(kty="EC", crv="P-256") for _ in range(3))
+PAYER, AGENT, STRANGER, BANK = (JWK.generate(kty="EC", crv="P-256") for _ in range(4))
 
 
 def public(key):
@@ -21,6 +22,14 @@ def digest(text):
 def sign(mandate, key, typ="dc+sd-jwt", **claims):
     content = {"delegate_payload": [Hidden(mandate)], **claims}
     return SDJWTIssuer(content, key, extra_header_parameters={"typ": typ}).sd_jwt_issuance
+
+
+def credential(credential_id, key=BANK, **claims):
+    """An issuer's word for the payer's key, with the payer's name withheld."""
+    content = {"vct": "com.emvco.dpc", Hidden("credential_id"): credential_id, Hidden("name"): "Jo"}
+    issued = SDJWTIssuer(content | claims, key, holder_key=PAYER).sd_jwt_issuance
+    (holder := SDJWTHolder(issued)).create_presentation({"credential_id": True})
+    return holder.sd_jwt_presentation
 
 
 def close(opened, mandate, checkout, key=AGENT, typ="kb+sd-jwt", **claims):
@@ -48,16 +57,22 @@ def closed_by_payer(checkout, key=PAYER, **changes):
 class Open:
     """The two open mandates that a payer signs in advance."""
 
-    def __init__(self, checkout, *constraints, key=PAYER, shopping=(), **claims):
+    def __init__(self, checkout, *constraints, key=PAYER, shopping=(), vouched="", **claims):
+        def signed(mandate):
+            if vouched:
+                return close(vouched, mandate, checkout, key, "kb+sd-jwt+kb")
+            return sign(mandate, key)
+
         cnf = {"jwk": public(AGENT)}
         account = {"id": checkout["item_id"], "title": "Account"}
         line = {"id": "1", "quantity": 1, "acceptable_items": [Hidden(account)]}
         shopping = [{"type": "checkout.line_items", "items": [line]}, *shopping]
         content = {"vct": "mandate.checkout.open.1", "constraints": shopping, "cnf": cnf}
-        self.shopping = sign(content, key)
-        link = {"type": "payment.reference", "conditional_transaction_id": digest(self.shopping)}
+        self.shopping = signed(content)
+        reference = digest(self.shopping.rpartition("~~")[2])
+        link = {"type": "payment.reference", "conditional_transaction_id": reference}
         content = {"vct": "mandate.payment.open.1", "constraints": [link, *constraints], "cnf": cnf}
-        self.paying = sign(content | claims, key)
+        self.paying = signed(content | claims)
 
     def use(self, checkout, **binding):
         bought = {

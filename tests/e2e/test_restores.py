@@ -7,6 +7,7 @@ from collections import Counter
 import asyncpg
 import pytest
 from agents import delegate
+from ap2 import PAYER, Open, public
 from bank_files import debit, issue, record, refused
 from command_line import sparelane
 from planted import in_tables
@@ -74,11 +75,14 @@ async def test_attempts_regains_its_charges_and_revocations_and_names_a_lost_man
     methods = [("ok",), ("hard_decline", "ok"), ("timeout_no_webhook",), ("dispute",)]
     bills = await merchant.bills(methods, due_date=world.day(4))
     revoked = await merchant.bill("ok", due_date=world.day(40))
-    agent = await delegate(merchant, "ok")
+    agent = await delegate(merchant, "ok", "ok", trusted_keys=[public(PAYER)])
     file = await back_up(world, "attempts")
     newcomer = await merchant.pay_now("ok")
     await merchant.post(f"/v1/mandates/{revoked['mandate_id']}/revoke")
-    await agent.propose(proposed := await agent.bill())
+    proposed, spare = [await agent.bill(due_date=world.day(40)) for _ in range(2)]
+    # It names the second card, and is for one payment.
+    opened = Open(checkout := await agent.get(f"/v1/bills/{proposed['id']}/checkout"))
+    await agent.propose(proposed, ap2=opened.use(checkout))
     await world.advance(days=23)
 
     async def record_of():
@@ -86,6 +90,8 @@ async def test_attempts_regains_its_charges_and_revocations_and_names_a_lost_man
         return [pick(await merchant.list(f"/v1/{kind}"), "id") for kind in kinds], [
             pick(await merchant.list("/v1/attempts"), "state", "outcome", "fee_cents", "reason"),
             await agent.budget(),
+            pick(await merchant.attempts(proposed), "method"),
+            pick(await agent.list("/v1/proposals"), "methods", "authority_ends_at", "hold"),
             await world.books("charges", merchant_id=merchant.id),
         ]
 
@@ -99,6 +105,8 @@ async def test_attempts_regains_its_charges_and_revocations_and_names_a_lost_man
     assert (await merchant.get(f"/v1/mandates/{revoked['mandate_id']}"))["state"] == "REVOKED"
     again = await merchant.post("/v1/bills", **merchant.terms(newcomer["customer_reference"]))
     assert again["reason"] == "NO_USABLE_METHOD"
+    replayed = opened.use(await agent.get(f"/v1/bills/{spare['id']}/checkout"))
+    assert (await agent.propose(spare, ap2=replayed))["reason"] == "AP2_REPLAYED"
     for bill in bills[0], bills[2], newcomer, proposed:
         assert await world.charges(bill) == ONCE
 

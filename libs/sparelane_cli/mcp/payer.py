@@ -27,9 +27,10 @@ def payer_server(api: Api) -> MCPServer:
         """Your limits, and how much of your budget is held, spent and available."""
         return await api.get("/v1/agent")
 
-    async def get_checkout(bill_id: Id) -> Json:
-        """The signed checkout that an AP2 mandate for a bill's next charge has to name."""
-        return await api.get(f"/v1/bills/{bill_id}/checkout")
+    async def get_checkout(bill_id: Id, amount_cents: int | None = None) -> Json:
+        """The signed checkout for an AP2 mandate to name. By default, of the next charge."""
+        amount = {"amount_cents": amount_cents} if amount_cents else {}
+        return await api.get(f"/v1/bills/{bill_id}/checkout", **amount)
 
     async def get_proposal(proposal_id: Id) -> Json:
         """A proposal's `authorization`, then its charge's `execution` and `outcome`."""
@@ -42,9 +43,10 @@ def payer_server(api: Api) -> MCPServer:
     async def propose_payment(
         bill_id: Id, version: int, amount_cents: int, ap2: dict[str, str] | None = None
     ) -> Json:
-        """Asks to pay a bill now, at the version and the outstanding amount that you saw.
+        """Asks to pay a bill now: at its `version`, `outstanding_cents` or `next_charge_cents`.
 
         If that is authorised, your owner is charged. If it needs approval, they are sent a link.
+        If you get no answer, list your proposals first: a second one could pay another instalment.
         `ap2` takes `payment_mandate`, `checkout_jwt` and, under an open one, `checkout_mandate`.
         """
         asked = {"bill_id": bill_id, "version": version, "amount_cents": amount_cents, "ap2": ap2}

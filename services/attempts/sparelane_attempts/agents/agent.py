@@ -18,6 +18,10 @@ class TrustedKey(Row):
 
     x: str
     y: str
+    # If it is an issuer's: the type of what it signs, and the claim there that names this payer.
+    vct: str = ""
+    claim: str = ""
+    value: str = ""
 
 
 class Agent(Row):
@@ -41,9 +45,10 @@ class Agent(Row):
     created_at: datetime
     expires_at: datetime
     revoked_at: datetime | None = None
-    # A hold counts against every period that it lasts into, as its charge may be sent in any.
+    # A hold lasts into later periods, in which its charge may be sent, until the provider has that.
     held_cents: int = 0
-    # In the period that began on `spent_since`.
+    # Of the period that began on `spent_since`: the holds that end with it, and what has settled.
+    accepted_cents: int = 0
     spent_cents: int = 0
     spent_since: date = _ALWAYS
 
@@ -68,5 +73,8 @@ class Agent(Row):
     def as_of(self, at: datetime) -> "Agent":
         """Periods never go back: `at` may have been read before the row's lock."""
         if (since := self.period_of(at)) > self.spent_since:
-            return replace(self, spent_cents=0, spent_since=since)
+            held = self.held_cents - self.accepted_cents
+            return replace(
+                self, held_cents=held, accepted_cents=0, spent_cents=0, spent_since=since
+            )
         return self

@@ -11,10 +11,10 @@ _CHECKS: Final[Mapping[str, tuple[str, str]]] = {
         "The agent's held and spent totals are not those of its proposals.",
         """SELECT a.id FROM agents a, LATERAL (
             SELECT coalesce(sum(counted_cents) FILTER (WHERE hold = 'HELD'), 0) AS held,
-                coalesce(sum(counted_cents)
-                    FILTER (WHERE hold = 'SPENT' AND spent_since = a.spent_since), 0) AS spent
-            FROM proposals WHERE agent_id = a.id
-        ) sums WHERE (held, spent) != (held_cents, spent_cents)""",
+                coalesce(sum(counted_cents) FILTER (WHERE hold = 'HELD' AND accepted), 0) AS sent,
+                coalesce(sum(counted_cents) FILTER (WHERE hold = 'SPENT'), 0) AS spent
+            FROM proposals WHERE agent_id = a.id AND (NOT accepted OR spent_since = a.spent_since)
+        ) sums WHERE (held, sent, spent) != (held_cents, accepted_cents, spent_cents)""",
     ),
     # Money that a provider takes after the budget was given back is nobody's decision.
     "BUDGET_EXCEEDED": (

@@ -39,30 +39,39 @@ class Book:
         """Empty if the payer's authority stands, or the charge is no agent's."""
         if not proposal_id:
             return ""
-        if not (proposal := self.proposals.get(proposal_id)):
-            # It was lost with a restored database.
-            return "PROPOSAL_EXPIRED"
+        proposal = self.proposals.get(proposal_id)
+        if not proposal or proposal.stage == "APPROVAL_REQUIRED":
+            # It may have been charged before the restore, so no answer to its lease is safe.
+            raise AssertionError(f"a restore has lost the authorisation of {proposal_id}")
         return rules.object_to_charge(self.agents[proposal.agent_id], proposal, at=at)
 
     def follow(self, attempt: Attempt) -> None:
         before = self.proposals[attempt.proposal_id]
         trigger, reason, cents = rules.outcome_of(attempt)
         target, _, event = MOVES[before.stage, trigger]
-        if (target, cents) == (before.stage, before.counted_cents):
-            return
-        period = self.agents[before.agent_id].period_of(attempt.submitted_at or attempt.created_at)
-        moved = rules.move(before, trigger, reason, now=self.tx.now)
-        self._keep(
-            event, replace(moved, attempt_id=attempt.id, counted_cents=cents, spent_since=period)
+        sent_at = attempt.submitted_at or attempt.created_at
+        dated = replace(
+            before,
+            attempt_id=attempt.id,
+            spent_since=self.agents[before.agent_id].period_of(sent_at),
+            accepted=attempt.status in ("PENDING", "SUCCEEDED"),
         )
+        if (target, cents) != (before.stage, before.counted_cents):
+            moved = rules.move(dated, trigger, reason, now=self.tx.now)
+            self._keep(event, replace(moved, counted_cents=cents))
+        elif dated != before:
+            self._count(dated)
 
     def _keep(self, event: str, proposal: Proposal, inputs: str = "") -> None:
+        self._count(proposal)
+        self._record(event, proposal, inputs)
+        self.tx.emit(event, proposal_message(proposal), proposal)
+
+    def _count(self, proposal: Proposal) -> None:
         agent = self.agents[proposal.agent_id].as_of(self.tx.now)
         agent = rules.count(agent, self.proposals[proposal.id], -1)
         self.agents[agent.id] = rules.count(agent, proposal, 1)
         self.proposals[proposal.id] = proposal
-        self._record(event, proposal, inputs)
-        self.tx.emit(event, proposal_message(proposal), proposal)
 
     def _record(self, event: str, proposal: Proposal, inputs: str = "") -> None:
         self.changes.append(

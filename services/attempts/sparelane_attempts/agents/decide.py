@@ -9,6 +9,8 @@ from sparelane_attempts.agents.proposal import UNCHARGED, Proposal, Trigger
 
 # Raise it with any change to `decide`.
 POLICY_VERSION: Final = "agents-1"
+# After this many of a bill's charges have failed. Each may cost the payer a dishonour fee.
+_FAILURES_UNASKED_MAX: Final = 2
 
 
 class Facts(NamedTuple):
@@ -32,6 +34,9 @@ def decide(proposal: Proposal, facts: Facts) -> tuple[Trigger, str]:
     # The payer, or their bank, has taken money for this bill back.
     if facts.bill.was_reversed:
         return "ask_payer", "EARLIER_PAYMENT_REVERSED"
+    failures = sum(each.stage == "FAILED" and each.debt == proposal.debt for each in facts.earlier)
+    if failures >= _FAILURES_UNASKED_MAX:
+        return "ask_payer", "EARLIER_CHARGES_FAILED"
     threshold = facts.agent.approval_above_cents
     if threshold is not None and proposal.amount_cents > threshold:
         return "ask_payer", "ABOVE_APPROVAL_THRESHOLD"
@@ -42,12 +47,11 @@ def _denial(proposal: Proposal, facts: Facts) -> str:
     agent, cents = facts.agent, proposal.amount_cents
     if first := facts.unauthorised or facts.bill.objection:
         return first
-    for other in facts.earlier:
-        if other.stage in UNCHARGED and other.version == proposal.version:
+    for other in (each for each in facts.earlier if each.debt == proposal.debt):
+        if other.stage in UNCHARGED:
             return "PROPOSAL_IN_PROGRESS"
         # An agent cannot wear the payer down.
-        refused = (other.reason, other.version) == ("REFUSED_BY_PAYER", proposal.version)
-        if refused and not facts.is_signed:
+        if other.reason == "REFUSED_BY_PAYER" and not facts.is_signed:
             return "REFUSED_BY_PAYER"
     if cents > (agent.max_amount_cents or cents):
         return "ABOVE_PAYMENT_LIMIT"

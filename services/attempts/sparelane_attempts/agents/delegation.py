@@ -8,7 +8,7 @@ from sparelane.attempts.v1 import agents_pb2 as pb
 from sparelane.attempts.v1.mandates_pb2 import Consent
 from sparelane.core.v1.runtime_pb2 import ErasePayersRequest, ErasureHold
 from sparelane.ids import AGENT_KEY_PREFIX, customer_id, new_id
-from sparelane.messages import instant, optional_instant, to_message
+from sparelane.messages import from_message, instant, optional_instant, to_message
 from sparelane.money import CURRENCY
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
@@ -50,7 +50,7 @@ async def create_agents(
         if agent.expires_at <= tx.now:
             return invalid([f"expires_at: must be after {tx.now.isoformat()}"])
         if not all(map(is_on_curve, agent.trusted_keys)):
-            return invalid(["trusted_keys: `x` and `y` must be a point on P-256"])
+            return invalid(["trusted_keys, trusted_issuers: each key must be a point on P-256"])
         if refusal := check_consent(tx, command.request):
             return refusal
         made.append(agent)
@@ -67,6 +67,8 @@ def _agent(
 ) -> Agent:
     asked = command.request
     given = {field.name: value for field, value in asked.ListFields()}
+    own = (TrustedKey(x=key.x, y=key.y) for key in asked.trusted_keys)
+    issuers = (from_message(TrustedKey, i, x=i.key.x, y=i.key.y) for i in asked.trusted_issuers)
     return Agent(
         id=new_id("agt"),
         merchant_id=asked.merchant_id,
@@ -81,7 +83,7 @@ def _agent(
         max_amount_cents=given.get("max_amount_cents"),
         approval_above_cents=given.get("approval_above_cents"),
         allowed_methods=tuple(asked.allowed_methods),
-        trusted_keys=tuple(TrustedKey(x=each.x, y=each.y) for each in asked.trusted_keys),
+        trusted_keys=(*own, *issuers),
         consent_accepted_at=instant(asked.consent.accepted_at),
         consent_evidence=asked.consent.evidence,
         traceparent=command.traceparent,
@@ -142,11 +144,15 @@ def _tell(tx: Tx, event: str, agent: Agent) -> None:
 
 
 def _impersonal(agent: Agent, now: datetime) -> pb.Agent:
-    return _view(agent, now, name="", customer_reference="", consent=None)
+    return _view(agent, now, name="", customer_reference="", consent=None, trusted_issuers=())
 
 
 def _view(agent: Agent, now: datetime, **given: object) -> pb.Agent:
-    keys = [pb.PublicKey(kty="EC", crv="P-256", x=each.x, y=each.y) for each in agent.trusted_keys]
-    consent = Consent(accepted_at=agent.consent_accepted_at, evidence=agent.consent_evidence)
-    usual = {"state": agent.state_at(now), "trusted_keys": keys, "consent": consent}
+    keys = {k: to_message(pb.PublicKey, k, kty="EC", crv="P-256") for k in agent.trusted_keys}
+    usual = {
+        "state": agent.state_at(now),
+        "trusted_keys": [jwk for key, jwk in keys.items() if not key.vct],
+        "trusted_issuers": [to_message(pb.TrustedIssuer, k, key=keys[k]) for k in keys if k.vct],
+        "consent": Consent(accepted_at=agent.consent_accepted_at, evidence=agent.consent_evidence),
+    }
     return to_message(pb.Agent, agent.as_of(now), **usual | given)

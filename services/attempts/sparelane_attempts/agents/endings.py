@@ -1,5 +1,8 @@
 """What ends a proposal before its charge: time, a change to its bill, or no lease."""
 
+from collections import defaultdict
+from itertools import chain
+
 from sparelane.bills.v1.bills_pb2 import Bill, LeaseRefusal
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of
@@ -36,16 +39,21 @@ async def expire(tx: Tx, proposal_ids: list[str]) -> None:
 
 async def note_bill_changes(tx: Tx, events: list[Event]) -> None:
     """Frees budget early. It is `bills` that keeps an outdated proposal from being charged."""
-    latest = {event.subject_id: event for event in events}
-    waiting = await PROPOSALS.fetch(tx, WAITING_FOR_BILLS, values=list(latest))
-    async with budgets_of(tx, (proposal.id for proposal in waiting)) as book:
-        for proposal in list(book.proposals.values()):
-            bill = data_of(latest[proposal.bill_id], Bill)
-            payable = (bill.outstanding_cents, bill.next_charge_cents)
-            stands = bill.version == proposal.version and proposal.amount_cents in payable
-            is_news = bill.revision > proposal.bill_revision
-            if proposal.stage == "APPROVAL_REQUIRED" and is_news and not stands:
-                book.move(proposal, "void", "BILL_CHANGED")
+    bill_ids = {event.subject_id for event in events}
+    waiting: defaultdict[str, list[str]] = defaultdict(list)
+    for proposal in await PROPOSALS.fetch(tx, WAITING_FOR_BILLS, values=bill_ids):
+        waiting[proposal.bill_id].append(proposal.id)
+    async with budgets_of(tx, chain(*waiting.values())) as book:
+        for event in events:
+            for proposal_id in waiting[event.subject_id]:
+                if _outdates(data_of(event, Bill), proposal := book.proposals[proposal_id]):
+                    book.move(proposal, "void", "BILL_CHANGED")
+
+
+def _outdates(bill: Bill, proposal: Proposal) -> bool:
+    is_news = proposal.stage == "APPROVAL_REQUIRED" and bill.revision > proposal.bill_revision
+    payable = proposal.amount_cents in (bill.outstanding_cents, bill.next_charge_cents)
+    return is_news and not (payable and proposal.debt == (bill.version, bill.outstanding_cents))
 
 
 async def note_refusals(tx: Tx, events: list[Event]) -> None:

@@ -72,6 +72,7 @@ class Proposal(Row):
     bill_id: str
     external_id: str
     version: int
+    outstanding_cents: int
     bill_revision: int
     amount_cents: int
     currency: str
@@ -79,8 +80,8 @@ class Proposal(Row):
     traceparent: str
     created_at: datetime
     updated_at: datetime
-    # The end of its authority: the agent's, and any AP2 mandate's.
-    not_after: datetime
+    # The agent's expiry, or an AP2 mandate's.
+    authority_ends_at: datetime
     revision: int = 1
     stage: Stage = "PROPOSED"
     hold: Hold = "NONE"
@@ -94,6 +95,8 @@ class Proposal(Row):
     # What it holds or has spent, and the period in which that was sent.
     counted_cents: int = 0
     spent_since: date | None = None
+    # The provider has its charge, so that period is final.
+    accepted: bool = False
     # Hashes of its closed AP2 mandate, of the checkout, and of the open mandate that it rests on.
     ap2_reference: str = ""
     ap2_checkout: str = ""
@@ -109,9 +112,15 @@ class Proposal(Row):
     def authorization(self) -> str:
         return "AUTHORIZED" if self.stage in CHARGED else self.stage
 
+    @property
+    def debt(self) -> tuple[int, int]:
+        """Equal instalments differ only in what the bill still owes."""
+        return self.version, self.outstanding_cents
+
 
 def move(proposal: Proposal, trigger: Trigger, reason: str, *, now: datetime) -> Proposal:
     target, hold, _ = MOVES[proposal.stage, trigger]
+    wait = WAITS.get(target)
     return replace(
         proposal,
         revision=proposal.revision + 1,
@@ -119,7 +128,7 @@ def move(proposal: Proposal, trigger: Trigger, reason: str, *, now: datetime) ->
         hold=hold,
         reason=reason,
         counted_cents=proposal.amount_cents if hold in ("HELD", "SPENT") else 0,
-        expires_at=min(now + WAITS[target], proposal.not_after) if target in WAITS else None,
+        expires_at=min(now + wait, proposal.authority_ends_at) if wait else None,
         updated_at=now,
     )
 
@@ -140,16 +149,19 @@ def outcome_of(attempt: Attempt) -> tuple[Trigger, str, int]:
 def count(agent: Agent, proposal: Proposal, sign: int) -> Agent:
     """Adds a proposal to its agent's totals or, with -1, takes it away."""
     cents = sign * proposal.counted_cents
-    if proposal.hold == "HELD":
+    if proposal.hold == "HELD" and not proposal.accepted:
         return replace(agent, held_cents=agent.held_cents + cents)
-    if proposal.spent_since == agent.spent_since:
-        return replace(agent, spent_cents=agent.spent_cents + cents)
-    return agent
+    if proposal.spent_since != agent.spent_since:
+        return agent
+    if proposal.hold == "HELD":
+        held, accepted = agent.held_cents + cents, agent.accepted_cents + cents
+        return replace(agent, held_cents=held, accepted_cents=accepted)
+    return replace(agent, spent_cents=agent.spent_cents + cents)
 
 
 def object_to_charge(agent: Agent, proposal: Proposal, *, at: datetime) -> str:
     """Empty while the payer's authority stands. Asked of the lease, and again before each send."""
     if (state := agent.state_at(at)) != "ACTIVE":
         return f"AGENT_{state}"
-    ended = proposal.stage not in ("AUTHORIZED", "CHARGING") or at >= proposal.not_after
+    ended = proposal.stage not in ("AUTHORIZED", "CHARGING") or at >= proposal.authority_ends_at
     return "PROPOSAL_EXPIRED" if ended else ""

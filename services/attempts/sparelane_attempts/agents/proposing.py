@@ -126,11 +126,11 @@ class _Decider:
         if isinstance(granted, Fault):
             proposal = replace(proposal, detail=granted.detail)
         elif granted:
-            not_after = min(proposal.not_after, granted.not_after)
+            ends_at = min(proposal.authority_ends_at, granted.not_after)
             # Only a method of the payer's own is stored, and no rail stands for one.
             usable = (way.digest for _, way in self._wallets.usable(agent, asked.bill))
             method = granted.instrument if granted.instrument in usable else "none"
-            proposal = replace(proposal, methods=(method,), not_after=not_after)
+            proposal = replace(proposal, methods=(method,), authority_ends_at=ends_at)
         mandate_id, uncovered = self._wallets.cover(agent, asked.bill, proposal, now=self._now)
         earlier = self._earlier[agent.id, proposal.bill_id]
         facts = decide.Facts(
@@ -161,7 +161,11 @@ class _Decider:
             return Fault("AP2_MANDATE_REQUIRED") if agent.trusted_keys else None
         if isinstance(asked.ap2, Fault):
             return asked.ap2
-        return asked.ap2.object_to_use(self._uses, now=self._now) or asked.ap2
+        if fault := asked.ap2.object_to_use(self._uses, now=self._now):
+            return fault
+        if asked.ap2.outstanding_cents != asked.bill.outstanding_cents and not asked.bill.objection:
+            return Fault("AP2_MISMATCH", "what the bill owes has changed since its checkout")
+        return asked.ap2
 
     def _draft(self, asked: Asked, agent: Agent) -> Proposal:
         request, bill = asked.request, asked.bill
@@ -172,6 +176,7 @@ class _Decider:
             bill_id=request.bill_id,
             external_id=bill.external_id,
             version=request.version,
+            outstanding_cents=bill.outstanding_cents,
             bill_revision=bill.revision,
             amount_cents=request.amount_cents,
             currency=agent.currency,
@@ -179,7 +184,7 @@ class _Decider:
             traceparent=bill.traceparent,
             created_at=self._now,
             updated_at=self._now,
-            not_after=agent.expires_at,
+            authority_ends_at=agent.expires_at,
             methods=agent.allowed_methods,
             ap2_reference=hash_of_last(request.ap2.payment_mandate) if asked.ap2 else "",
         )

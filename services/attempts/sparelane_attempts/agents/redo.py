@@ -1,16 +1,16 @@
-"""After a restore, an agent's budget must still count what it has spent, and a revocation hold."""
+"""After a restore, budgets, revocations, each proposal's limits and used mandates still count."""
 
 import secrets
 from typing import Final
 
 from sparelane.attempts.v1 import agents_pb2 as pb
-from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import data_of, from_message, optional_instant
 from sparelane.rows import replace
 from sparelane.runtime.catalogue import types_of
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
+from sparelane.runtime.merchants import settings_of
 from sparelane_attempts.agents.agent import Agent
 from sparelane_attempts.agents.book import budgets
 from sparelane_attempts.agents.proposal import CHARGED, MOVES, Proposal
@@ -20,6 +20,7 @@ _TRIGGERS: Final = {m.event: why for (_, why), m in MOVES.items() if m.target no
 
 
 async def _redo_agents(tx: Tx, events: list[Event]) -> None:
+    merchants = await settings_of(tx, (event.merchant_id for event in events))
     async with budgets(tx, (event.subject_id for event in events)) as book:
         for event in events:
             told = data_of(event, pb.Agent)
@@ -28,7 +29,7 @@ async def _redo_agents(tx: Tx, events: list[Event]) -> None:
                 Agent,
                 told,
                 key_digest=secrets.token_bytes(),
-                time_zone=SYDNEY.key,
+                time_zone=merchants[told.merchant_id].time_zone,
                 allowed_methods=tuple(told.allowed_methods),
                 trusted_keys=(),
                 consent_accepted_at=tx.now,
@@ -44,13 +45,12 @@ async def _redo_proposals(tx: Tx, events: list[Event]) -> None:
     async with budgets(tx, (told.agent_id for _, told in news), named=theirs) as book:
         for event, told in news:
             if told.id not in book.proposals:
-                not_after = book.agents[told.agent_id].expires_at
                 opened = from_message(
                     Proposal,
                     told,
                     hold="NONE",
                     bill_revision=0,
-                    not_after=not_after,
+                    methods=tuple(told.methods),
                     traceparent=event.traceparent,
                 )
                 book.open(opened)

@@ -6,17 +6,24 @@ from sparelane.attempts.v1 import agents_pb2 as pb
 from sparelane.runtime.audit import check_guards
 from sparelane.runtime.consumer import Consumer
 from sparelane.runtime.service import Service
+from sparelane.runtime.settings import Environment
 from sparelane_attempts.agents import audit, delegation, endings, proposing
 from sparelane_attempts.agents.ap2.checkout import get_checkout
 from sparelane_attempts.agents.ap2.signer import Signer
 from sparelane_attempts.agents.approvals import Approvals
+from sparelane_attempts.agents.links import Links
 from sparelane_attempts.agents.store import HISTORY, PROPOSALS
 from sparelane_attempts.agents.views import Views, list_changes
 
 
+class AgentSettings(Environment):
+    public_url: str
+
+
 def serve_agents(service: Service, gateway: Consumer) -> Approvals:
     signer = Signer(service.secret("AP2 signatures"))
-    views, approvals = Views(signer), Approvals(service.secret("approval links"))
+    links = Links(AgentSettings().public_url, service.secret("approval links"))
+    views, approvals = Views(signer, links), Approvals(links)
     service.history.append(HISTORY)
     guards = partial(check_guards, ["delegation_is_kept", "delegation_is_fixed"])
     service.audits += [audit.check_budgets, guards]

@@ -7,6 +7,8 @@ from sparelane.attempts.v1 import agents_pb2 as pb
 from sparelane.messages import to_message
 from sparelane_attempts import wording
 from sparelane_attempts.agents.proposal import Proposal
+from sparelane_attempts.attempt import Attempt
+from sparelane_attempts.states import shown
 
 # Each reason, as the clause that follows "because".
 BECAUSE: Final[Mapping[str, str]] = {
@@ -16,14 +18,15 @@ BECAUSE: Final[Mapping[str, str]] = {
     "APPROVED_BY_PAYER": "the payer has approved it",
     "ABOVE_APPROVAL_THRESHOLD": "it is for more than the agent may pay without asking",
     "EARLIER_PAYMENT_REVERSED": "an earlier payment of this bill was taken back",
-    "REFUSED_BY_PAYER": "the payer has refused to pay this version of the bill",
+    "EARLIER_CHARGES_FAILED": "the agent's earlier charges for this bill have failed",
+    "REFUSED_BY_PAYER": "the payer has refused this payment",
     "OVER_BUDGET": "it is for more than is left of the agent's budget",
     "ABOVE_PAYMENT_LIMIT": "it is for more than the agent may pay at once",
     "METHOD_NOT_ALLOWED": "the mandate has no usable method that the agent may use",
     "NO_MANDATE": "the payer has no mandate",
     "PROPOSAL_IN_PROGRESS": "another proposal for this bill is open",
     "PAYMENT_IN_PROGRESS": "a charge for this bill may be under way",
-    "BILL_CHANGED": "the bill's version or amount is not the one that was proposed",
+    "BILL_CHANGED": "the bill's version, or what it owes, is not as it was proposed",
     "BILL_CANCELLED": "the bill has been cancelled",
     "BILL_PAID": "the bill has been paid",
     "BILL_ON_HOLD": "the bill is on hold",
@@ -50,9 +53,13 @@ _STAGES: Final[Mapping[str, str]] = {
 }
 
 
-def proposal_message(proposal: Proposal) -> pb.Proposal:
+def proposal_message(proposal: Proposal, attempt: Attempt | None = None) -> pb.Proposal:
     # A provider's codes are not listed.
     because = BECAUSE.get(proposal.reason) or proposal.reason.lower().replace("_", " ")
     if proposal.detail:
         because += f": {proposal.detail}"
-    return to_message(pb.Proposal, proposal, explanation=_STAGES[proposal.stage].format(because))
+    message = to_message(pb.Proposal, proposal, explanation=_STAGES[proposal.stage].format(because))
+    if attempt:
+        families = shown(attempt)
+        message.MergeFrom(pb.Proposal(execution=families.execution, outcome=families.outcome))
+    return message

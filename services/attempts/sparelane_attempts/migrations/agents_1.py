@@ -30,6 +30,7 @@ def upgrade() -> None:
         expires_at timestamptz NOT NULL,
         revoked_at timestamptz,
         held_cents bigint NOT NULL CHECK (held_cents >= 0),
+        accepted_cents bigint NOT NULL CHECK (accepted_cents BETWEEN 0 AND held_cents),
         spent_cents bigint NOT NULL CHECK (spent_cents >= 0),
         spent_since date NOT NULL
     );
@@ -53,6 +54,7 @@ def upgrade() -> None:
         bill_id text NOT NULL,
         external_id text NOT NULL,
         version bigint NOT NULL,
+        outstanding_cents bigint NOT NULL,
         bill_revision bigint NOT NULL,
         amount_cents bigint NOT NULL CHECK (amount_cents > 0),
         currency text NOT NULL,
@@ -60,7 +62,7 @@ def upgrade() -> None:
         traceparent text NOT NULL,
         created_at timestamptz NOT NULL,
         updated_at timestamptz NOT NULL,
-        not_after timestamptz NOT NULL,
+        authority_ends_at timestamptz NOT NULL,
         revision bigint NOT NULL,
         stage text NOT NULL,
         hold text NOT NULL,
@@ -71,6 +73,7 @@ def upgrade() -> None:
         attempt_id text NOT NULL,
         counted_cents bigint NOT NULL CHECK (counted_cents BETWEEN 0 AND amount_cents),
         spent_since date,
+        accepted boolean NOT NULL,
         ap2_reference text NOT NULL,
         ap2_checkout text NOT NULL,
         ap2_open text NOT NULL,

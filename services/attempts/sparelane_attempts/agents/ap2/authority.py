@@ -37,6 +37,8 @@ class Authority(NamedTuple):
     open_hash: str
     instrument: str
     cents: int
+    # What the bill owed at the checkout.
+    outstanding_cents: int
     not_before: datetime
     not_after: datetime
     # Each open mandate's constraints.
@@ -84,10 +86,15 @@ def verify(request: CreateProposalRequest, agent: Agent, signer: Signer) -> Auth
     given = request.ap2
     checkout = signer.read("checkout", given.checkout_jwt)
 
-    def chain(text: str) -> list[Hop]:
-        return verify_chain(text, agent.trusted_keys, aud=ISSUER, nonce=checkout["jti"])
+    claims = [checkout]
 
-    *opened, closed = hops = chain(given.payment_mandate)
+    def chain(text: str) -> list[Hop]:
+        """Its mandates. A credential before them only has a say in the times."""
+        hops = verify_chain(text, agent.trusted_keys, aud=ISSUER, nonce=checkout["jti"])
+        claims.extend(part for hop in hops for part in (hop.claims, hop.mandate))
+        return [hop for hop in hops if hop.mandate]
+
+    *opened, closed = chain(given.payment_mandate)
     payment, checkout_hash = read(closed.mandate, ClosedPayment), hash_of(given.checkout_jwt)
     amount = content.Amount(request.amount_cents, agent.currency)
     _must_agree(
@@ -102,26 +109,25 @@ def verify(request: CreateProposalRequest, agent: Agent, signer: Signer) -> Auth
 
     open_checkouts: list[Hop] = []
     if given.checkout_mandate:
-        *open_checkouts, last = checkouts = chain(given.checkout_mandate)
+        *open_checkouts, last = chain(given.checkout_mandate)
         bought = read(last.mandate, content.ClosedCheckout)
         _must_agree(
             checkout_hash=bought.checkout_hash == hash_of(bought.checkout_jwt) == checkout_hash
         )
         for hop in open_checkouts:
             checked += _constraints(hop, last, content.OpenCheckout)
-        hops = hops + checkouts
     purchase = _Purchase(agent, payment, {hash_of(hop.token) for hop in open_checkouts})
     for constraint in checked:
         if not _is_met(constraint, purchase):
             raise _failed(constraint)
 
-    claims = [checkout, *(part for hop in hops for part in (hop.claims, hop.mandate))]
     spans = list(_spans(claims, checked, payment, ZoneInfo(agent.time_zone)))
     return Authority(
         checkout_hash=checkout_hash,
         open_hash=opened[0].identity if opened else "",
         instrument=payment.payment_instrument.id,
         cents=request.amount_cents,
+        outstanding_cents=checkout["outstanding"],
         not_before=max(start for start, _ in spans if start),
         not_after=min(end for _, end in spans if end),
         constraints=constraints,

@@ -1,4 +1,7 @@
-"""Verifies a chain of SD-JWTs, each signed by the key that the one before it names."""
+"""Verifies a chain of SD-JWTs, each signed by the key that the one before it names.
+
+The first may be an issuer's credential, which only names the payer's key. Each other has a mandate.
+"""
 
 import hashlib
 from collections import Counter
@@ -30,7 +33,10 @@ class Fault(Exception):
 class Hop(NamedTuple):
     # The SD-JWT, with its disclosures.
     token: str
+    signer: TrustedKey
+    header: dict[str, Any]
     claims: dict[str, Any]
+    # Empty in a credential.
     mandate: dict[str, Any]
 
     @property
@@ -55,24 +61,34 @@ def is_on_curve(key: TrustedKey) -> bool:
 
 def verify_chain(chain: str, trusted: Sequence[TrustedKey], *, aud: str, nonce: str) -> list[Hop]:
     if len(tokens := _tokens(chain)) > HOPS_MAX:
-        raise Fault("AP2_MALFORMED", f"a chain has {HOPS_MAX} mandates at most")
-    hops = [_verify(tokens[0], trusted)[1]]
+        raise Fault("AP2_MALFORMED", f"a chain has {HOPS_MAX} parts at most")
+    hops = [_verify(tokens[0], trusted, may_be_credential=len(tokens) > 1)]
+    if not any(_speaks_for_payer(hops[0], key) for key in trusted):
+        raise Fault("AP2_FORGED", "no trusted issuer says that it is this payer's")
     for place, token in enumerate(tokens[1:], 2):
         before = hops[-1]
-        header, hop = _verify(token, [_next_key(before)])
+        hop = _verify(token, [_next_key(before)], may_be_credential=False)
         kind = "kb+sd-jwt" if place == len(tokens) else "kb+sd-jwt+kb"
-        if header.get("typ") != kind:
-            raise Fault("AP2_MALFORMED", f"mandate {place} must have the `typ` {kind}")
+        if hop.header.get("typ") != kind:
+            raise Fault("AP2_MALFORMED", f"part {place} must have the `typ` {kind}")
         bound = {"sd_hash": before.token, "issuer_jwt_hash": before.token.partition("~")[0]}
-        if [hop.claims[n] == hash_of(text) for n, text in bound.items() if n in hop.claims] != [
-            True
-        ]:
-            raise Fault("AP2_FORGED", f"mandate {place} is not bound to the one before it")
+        agree = [hop.claims[n] == hash_of(text) for n, text in bound.items() if n in hop.claims]
+        if agree != [True]:
+            raise Fault("AP2_FORGED", f"part {place} is not bound to the one before it")
         hops.append(hop)
     last = hops[-1].claims
     if len(hops) > 1 and (last.get("aud"), last.get("nonce"), "iat" in last) != (aud, nonce, True):
         raise Fault("AP2_MISMATCH", "it needs an `iat`, and the checkout's `aud` and `nonce`")
     return hops
+
+
+def _speaks_for_payer(first: Hop, key: TrustedKey) -> bool:
+    """An issuer signs for many payers, so its signature alone shows nothing."""
+    if (key.x, key.y) != (first.signer.x, first.signer.y):
+        return False
+    if not key.vct:
+        return bool(first.mandate)
+    return (first.claims.get("vct"), first.claims.get(key.claim)) == (key.vct, key.value)
 
 
 def _tokens(chain: str) -> list[str]:
@@ -86,37 +102,42 @@ def _jwk(key: TrustedKey) -> Any:
 
 
 def _next_key(hop: Hop) -> TrustedKey:
-    match hop.mandate.get("cnf"):
+    match (hop.mandate or hop.claims).get("cnf"):
         case {"jwk": {"kty": "EC", "crv": "P-256", "x": str(x), "y": str(y)}}:
             return TrustedKey(x=x, y=y)
-    raise Fault("AP2_MALFORMED", "an open mandate needs a P-256 key in `cnf`")
+    raise Fault("AP2_MALFORMED", "a credential or an open mandate needs a P-256 key in `cnf`")
 
 
-def _verify(token: str, keys: Sequence[TrustedKey]) -> tuple[dict[str, Any], Hop]:
+def _verify(token: str, keys: Sequence[TrustedKey], *, may_be_credential: bool) -> Hop:
     try:
         signed, *disclosures, key_binding = token.split("~")
         header, payload = map(_decode, signed.split(".")[:2])
-        verifier = _signed_by(token, keys)
-        _check_disclosures(payload, disclosures)
+        signer, verifier = _signed_by(token, keys)
+        withheld = _withheld(payload, disclosures)
         claims = verifier.get_verified_payload()
     # The libraries let whatever a bad token causes through.
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, JWException):
         raise Fault("AP2_MALFORMED", "it is no SD-JWT with SHA-256 digests") from None
+    if not key_binding and may_be_credential and "delegate_payload" not in claims:
+        # What it withholds is about the payer, and limits nothing.
+        return Hop(token, signer, header, claims, {})
+    if not withheld.issubset(_MAY_WITHHOLD):
+        raise Fault("AP2_CONSTRAINT_UNKNOWN", "part of the mandate is not disclosed")
     match key_binding, claims:
-        case "", {"delegate_payload": [dict(mandate)]}:
-            return header, Hop(token, claims, mandate)
+        case "", {"delegate_payload": [dict(mandate)]} if mandate:
+            return Hop(token, signer, header, claims, mandate)
     raise Fault("AP2_MALFORMED", "each SD-JWT must disclose one mandate, and end with `~`")
 
 
-def _signed_by(token: str, keys: Sequence[TrustedKey]) -> Any:
-    for key in map(_jwk, keys):
+def _signed_by(token: str, keys: Sequence[TrustedKey]) -> tuple[TrustedKey, Any]:
+    for key in keys:
         with suppress(InvalidJWSSignature):
-            return SDJWTVerifier(token, lambda *_, key=key: key)
+            return key, SDJWTVerifier(token, lambda *_, key=key: _jwk(key))
     raise Fault("AP2_FORGED", "a signature does not verify")
 
 
-def _check_disclosures(payload: object, disclosures: list[str]) -> None:
-    """The library drops what is withheld, and expands a repeated digest any number of times."""
+def _withheld(payload: object, disclosures: list[str]) -> set[str]:
+    """Where something is. The library drops it, and expands a repeated digest without end."""
     given = {hash_of(each): _decode(each) for each in disclosures}
     # A claim's disclosure is a salt, a name and a value. An element's has no name.
     parts = [payload, *({each[-2] if each[2:] else "": each[-1]} for each in given.values())]
@@ -124,8 +145,7 @@ def _check_disclosures(payload: object, disclosures: list[str]) -> None:
     times = Counter(digest for digest, _ in named)
     if any(times[digest] != 1 for digest in (*times, *given)):
         raise Fault("AP2_FORGED", "a disclosure is not signed for, or is named twice")
-    if any(digest not in given and where not in _MAY_WITHHOLD for digest, where in named):
-        raise Fault("AP2_CONSTRAINT_UNKNOWN", "part of the mandate is not disclosed")
+    return {where for digest, where in named if digest not in given}
 
 
 def _digests(value: object, where: str) -> Iterator[tuple[str, str]]:

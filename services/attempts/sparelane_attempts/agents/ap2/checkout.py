@@ -50,6 +50,7 @@ async def get_checkout(
             "version": bill.version,
             "merchant": payee,
             "amount": bill.amount_cents,
+            "outstanding": bill.outstanding_cents,
             "currency": agent.currency,
             "line_items": [{"id": request.bill_id, "item": item, "quantity": 1}],
         }

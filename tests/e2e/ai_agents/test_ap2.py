@@ -6,12 +6,14 @@ import pytest
 from agents import decision, delegate, pinned
 from ap2 import (
     AGENT,
+    BANK,
     PAYER,
     STRANGER,
     Hidden,
     Open,
     close,
     closed_by_payer,
+    credential,
     digest,
     payment,
     public,
@@ -166,6 +168,45 @@ async def test_each_bad_mandate_is_refused_with_its_cause(world, merchant, agent
     plain = await delegate(merchant, "ok")
     bill, checkout = await shop(plain)
     assert (await plain.propose(bill, ap2=closed()))["reason"] == "AP2_NOT_SUPPORTED"
+
+
+async def test_an_issuers_credential_counts_only_if_it_names_this_payer(world, merchant):
+    bank = {"key": public(BANK), "vct": "com.emvco.dpc", "claim": "credential_id", "value": "c-1"}
+    agent = await delegate(merchant, "ok", trusted_issuers=[bank])
+    assert pick((await agent.get("/v1/agent"))["trusted_issuers"], "value") == ["c-1"]
+    bill, checkout = await shop(agent)
+
+    def closed(vouched, key=PAYER):
+        chain = close(vouched, payment(checkout), checkout, key)
+        return {"payment_mandate": chain, "checkout_jwt": checkout["checkout_jwt"]}
+
+    cases = [
+        (None, "AP2_MANDATE_REQUIRED"),
+        (closed(credential("c-2")), FORGED),
+        (closed(credential("c-1", vct="com.example.loyalty")), FORGED),
+        (closed(credential("c-1", key=STRANGER)), FORGED),
+        (closed(credential("c-1"), key=AGENT), FORGED),
+        (closed_by_payer(checkout, key=BANK), FORGED),
+        (closed(credential("c-1", exp=int(world.now.timestamp()))), EXPIRED),
+        (closed(credential("c-1")), "SIGNED_BY_PAYER"),
+    ]
+    made = await agent.batch("proposals", [pinned(bill) | {"ap2": each} for each, _ in cases])
+    assert pick(made, "reason") == [why for _, why in cases]
+
+    # It is each open mandate that is for one payment, and not the credential.
+    vouched = credential("c-1")
+    once, another = (Open(checkout, vouched=vouched) for _ in range(2))
+    for opened, why in (once, "WITHIN_LIMITS"), (once, "AP2_REPLAYED"), (another, "WITHIN_LIMITS"):
+        bill, checkout = await shop(agent)
+        assert (await agent.propose(bill, ap2=opened.use(checkout)))["reason"] == why
+
+
+async def test_a_mandate_for_one_instalment_never_pays_the_next(merchant, agent):
+    bill = await agent.bill_in_halves()
+    signed = closed_by_payer(await agent.get(f"/v1/bills/{bill['id']}/checkout"))
+    half = {"amount_cents": 5_000, "reference": "Cash"}
+    await merchant.post(f"/v1/bills/{bill['id']}/external-payments", **half)
+    assert (await agent.propose(bill, amount_cents=5_000, ap2=signed))["reason"] == MISMATCH
 
 
 async def test_no_damage_to_a_mandate_gets_it_accepted_or_fails_the_call(agent):

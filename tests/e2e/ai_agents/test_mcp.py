@@ -3,10 +3,15 @@ import re
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import pytest
 from agents import decision, delegate, investigator
 from command_line import SPARELANE, sparelane
 from mcp import Client, StdioServerParameters
 from world import pick
+
+from sparelane_cli.errors import Failure
+from sparelane_cli.mcp.serve import serve_mcp
+from sparelane_cli.rest import connect
 
 MANUAL = (Path(__file__).parents[3] / "docs/agents.md").read_text()
 
@@ -72,7 +77,9 @@ async def test_one_agent_pays_a_bill_and_another_investigates_its_case(world, me
     assert await world.charges(bill) == [("succeeded", 10_000)]
 
 
-async def test_the_stacks_own_key_is_never_lent_to_an_agent(world):
+async def test_no_persons_key_is_lent_to_an_agent(world):
     ended = await sparelane("mcp", "--data", world.stack.data)
-    assert ended.status == 1
-    assert "SPARELANE_API_KEY" in ended.stderr
+    assert (ended.status, "SPARELANE_API_KEY" in ended.stderr) == (1, True), ended.stderr
+    async with connect(world.stack.ready.gateway, world.operator.key) as api:
+        with pytest.raises(Failure, match="a person's key"):
+            await serve_mcp(api)

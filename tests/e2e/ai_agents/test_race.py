@@ -8,7 +8,10 @@ from agents import delegate, pinned
 from processes import until
 from world import pick, run_world
 
-VICTIMS = {20: "attempts", 60: "attempts-2", 100: "bills"}
+# Killed at these answers, while the first charges are being made.
+VICTIMS = {60: "attempts-2", 100: "bills"}
+WAITING = """SELECT count(DISTINCT pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE NOT granted AND datname = current_database()"""
 
 
 @pytest.fixture(scope="module")
@@ -34,10 +37,17 @@ async def test_200_proposals_at_once_never_exceed_one_budget_through_crashes(wor
             os.kill(killed.setdefault(name, pids[name]), signal.SIGKILL)
 
     gateway, all_at_once = world.stack.ready.gateway, httpx.Limits(max_connections=None)
-    async with httpx.AsyncClient(
-        base_url=gateway, limits=all_at_once, timeout=120, trust_env=False
-    ) as http:
-        await asyncio.gather(*(propose(http, bill) for bill in bills))
+    http = httpx.AsyncClient(base_url=gateway, limits=all_at_once, timeout=120, trust_env=False)
+    async with http, world.database("attempts") as db, world.database("attempts") as watcher:
+        # Both replicas are in the middle of a batch for this budget when one of them dies.
+        async with db.transaction():
+            await db.execute("SELECT FROM agents FOR UPDATE")
+            proposing = asyncio.gather(*(propose(http, bill) for bill in bills))
+            async with asyncio.timeout(60):
+                while await watcher.fetchval(WAITING) < 2:  # noqa: ASYNC110 - a lock sends no event
+                    await asyncio.sleep(0.02)
+            os.kill(killed.setdefault("attempts", pids["attempts"]), signal.SIGKILL)
+        await proposing
     await until(lambda: all(world.stack.ready.pids[name] != pid for name, pid in killed.items()))
     await world.advance(days=7)
 

@@ -1,6 +1,6 @@
 import pytest
 from agents import decision, delegate, investigator, pinned
-from world import CONSENT, pick, refusal
+from world import CONSENT, Caller, pick, refusal
 
 from sparelane.attempts.v1.agents_pb2 import Approval, DecideProposalRequest
 from sparelane.refusal import Refusal
@@ -67,6 +67,9 @@ async def test_an_agent_sees_only_its_owners_bills_and_its_own_proposals(world, 
     assert pick(await agent.list("/v1/bills"), "id", "payer_url") == [(own["id"], "")]
     assert await agent.list("/v1/bills", customer_reference=rival.customer) == []
     assert await agent.list("/v1/proposals") == []
+    await rival.bill()
+    cursor = (await rival.get("/v1/bills", limit=1))["next_cursor"]
+    assert (await agent.send("GET", "/v1/bills", params={"cursor": cursor})).is_client_error
     assert (await agent.get("/v1/agent"))["id"] == agent.id
     for path in (
         f"/v1/bills/{other['id']}",
@@ -137,6 +140,69 @@ async def test_an_agent_and_the_schedule_never_both_pay(world, merchant):
     last = (await agent.history(proposal))[-1]
     assert (last["hold"], last["reason"]) == ("RELEASED", "PAYMENT_IN_PROGRESS")
     assert [len(await world.charges(each)) for each in (early, late, bill)] == [1, 1, 1]
+
+
+async def test_a_proposal_for_one_instalment_never_pays_the_next(world, merchant):
+    agent = await delegate(merchant, "ok", approval_above_cents=0)
+    waited, raced, refused = bills = [await agent.bill_in_halves() for _ in range(3)]
+    proposals = [await agent.propose(bill, amount_cents=5_000) for bill in bills]
+    await world.advance()
+    await decide(world, agent.approval_token(proposals[2]), False)
+    half = {"amount_cents": 5_000, "reference": "Cash"}
+    await merchant.post(f"/v1/bills/{waited['id']}/pay", version=1, amount_cents=5_000)
+    await merchant.post(f"/v1/bills/{refused['id']}/external-payments", **half)
+    await world.advance()
+    # The payer approves before `attempts` has heard of the change.
+    async with world.database("attempts") as db, db.transaction():
+        await db.execute("SELECT FROM cursors WHERE producer = 'bills' FOR UPDATE")
+        await merchant.post(f"/v1/bills/{raced['id']}/external-payments", **half)
+        await decide(world, agent.approval_token(proposals[1]), True)
+    await world.advance()
+
+    ends = [(await agent.history(each))[-1] for each in proposals[:2]]
+    assert pick(ends, "hold", "reason") == [("RELEASED", "BILL_CHANGED")] * 2
+    assert [await world.charges(bill) for bill in bills] == [[("succeeded", 5_000)], [], []]
+    assert (await agent.propose(refused, amount_cents=5_000))["hold"] == "HELD"
+    for bill in bills:
+        await merchant.cancel(bill)
+
+
+async def test_a_payer_with_no_email_gets_the_link_from_the_merchant(world, merchant):
+    bill = await merchant.bill("ok")
+    terms = {"budget_cents": 10_000, "approval_above_cents": 0, "consent": CONSENT}
+    made = await merchant.post("/v1/agents", customer_reference=bill["customer_reference"], **terms)
+    agent = Caller(world, made["api_key"])
+    path = f"/v1/proposals/{(await agent.post('/v1/proposals', **pinned(bill)))['id']}"
+    viewer = await merchant.post("/v1/keys", name="Reports", person="Analyst", role="VIEWER")
+    for reader in agent, await investigator(world), Caller(world, viewer["secret"]):
+        assert (await reader.get(path))["approval_url"] == ""
+
+    url = (await merchant.get(path))["approval_url"]
+    assert "asks to pay" in (await world.http.get(url)).text
+    await decide(world, url.rpartition("/")[2], True)
+    await world.advance()
+    assert await world.charges(bill) == [("succeeded", 10_000)]
+    assert "your bank has accepted it" in (await world.http.get(url)).text
+
+
+async def test_an_agent_cannot_keep_trying_or_go_around_authentication(world, merchant):
+    agent = await delegate(merchant, "insufficient_funds", rail="payto")
+    bill, reasons = await agent.bill(), []
+    for _ in range(3):
+        reasons.append((last := await agent.propose(bill))["reason"])
+        await world.advance()
+    assert reasons == ["WITHIN_LIMITS", "WITHIN_LIMITS", "EARLIER_CHARGES_FAILED"]
+    await decide(world, token := agent.approval_token(last), True)
+    await world.advance()
+    assert await world.charges(bill) == [("declined", 10_000)] * 3
+    assert "it did not go through" in (await world.http.get(f"/approve/{token}")).text
+    await merchant.cancel(bill)
+
+    agent = await delegate(merchant, "authentication_required", "ok")
+    await agent.propose(bill := await agent.bill())
+    await world.advance()
+    assert decision(await agent.propose(bill)) == ("DENIED", "AUTHENTICATION_REQUIRED")
+    await merchant.cancel(bill)
 
 
 async def test_a_rejected_payment_frees_its_budget_and_is_not_tried_again(world, merchant):
@@ -218,6 +284,19 @@ async def test_money_taken_after_a_decline_counts_and_a_new_period_starts_afresh
     await world.advance(days=9)
     assert (await late.budget(), await weekly.budget()) == ((0, 10_000), (0, 0))
     assert pick(await late.history(proposal), "hold")[-3:] == ["RELEASED", "HELD", "SPENT"]
+
+
+async def test_a_charge_that_has_yet_to_settle_counts_only_in_its_own_period(world, merchant):
+    agent = await delegate(merchant, "ok", budget_cents=10_000, period="DAY")
+    bills = [await agent.bill() for _ in range(2)]
+    first = await agent.propose(bills[0])
+    await world.advance()
+    assert decision(await agent.propose(bills[1])) == ("DENIED", "OVER_BUDGET")
+    await world.advance(days=1)
+    assert ((await agent.status(first))[-1], await agent.budget()) == ("HELD", (0, 0))
+    assert decision(await agent.propose(bills[1])) == ("AUTHORIZED", "WITHIN_LIMITS")
+    await world.advance()
+    assert await agent.budget() == (10_000, 0)
 
 
 async def test_revoking_ends_the_key_and_all_that_is_unsent_at_once(world, merchant):
