@@ -19,7 +19,7 @@ LONGEST = (
     *(f"tests/e2e/test_{name}" for name in ("restores", "utility", "faults", "install", "demo")),
 )
 # The files of each share a stack.
-PACKAGES = ("tests/pages/", "tests/e2e/api/")
+PACKAGES = ("tests/e2e/ai_agents/", "tests/pages/", "tests/e2e/api/")
 
 
 @pytest.hookimpl(trylast=True)

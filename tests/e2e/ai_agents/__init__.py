@@ -1,0 +1,1 @@
+"""Tests of agents, which share one stack."""
