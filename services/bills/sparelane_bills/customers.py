@@ -12,8 +12,9 @@ from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import SETTINGS
-from sparelane.runtime.reads import get, is_owned, page
+from sparelane.runtime.reads import DEFAULT_LIMIT, cursor_after, get, is_owned, page
 from sparelane.runtime.tables import constant
+from sparelane.runtime.validation import invalid
 from sparelane.runtime.writes import Command
 from sparelane_bills.store import CUSTOMERS, Customer
 
@@ -101,9 +102,29 @@ async def get_customer(tx: Tx, request: pb.GetCustomerRequest) -> pb.Customer:
 
 
 async def list_customers(tx: Tx, request: pb.ListCustomersRequest) -> pb.ListCustomersResponse:
-    customers, cursor = await page(tx, CUSTOMERS, request)
+    customers, cursor = await (
+        _page_by_name(tx, request) if request.by_name else page(tx, CUSTOMERS, request)
+    )
     data = [to_message(pb.Customer, customer) for customer in customers]
     return pb.ListCustomersResponse(data=data, next_cursor=cursor)
+
+
+async def _page_by_name(
+    tx: Tx, request: pb.ListCustomersRequest
+) -> tuple[list[Customer], str | None]:
+    """The cursor holds an id, as a name would find its way into logs."""
+    if not request.merchant_id:
+        raise invalid(["merchant_id: `by_name` needs it"])
+    c, limit = CUSTOMERS.c, request.limit or DEFAULT_LIMIT
+    order = sa.func.lower(c.name).collate("C"), c.id
+    query = CUSTOMERS.sql.select().where(c.merchant_id == request.merchant_id)
+    if request.reference:
+        query = query.where(c.reference == request.reference)
+    if request.cursor:
+        last = await get(tx, CUSTOMERS, "customer", request.cursor, request.merchant_id)
+        query = query.where(sa.tuple_(*order) > sa.tuple_(sa.func.lower(last.name), last.id))
+    rows = await CUSTOMERS.fetch(tx, query.order_by(*order).limit(limit + 1))
+    return rows[:limit], cursor_after(request, rows[limit - 1].id) if rows[limit:] else None
 
 
 async def get_customers(tx: Tx, request: pb.GetCustomersRequest) -> pb.GetCustomersResponse:

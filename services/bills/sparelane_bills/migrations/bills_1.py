@@ -21,7 +21,7 @@ def upgrade() -> None:
     CREATE INDEX ON customers (reference, merchant_id);
     CREATE INDEX ON customers (merchant_id, id);
     CREATE INDEX ON customers (merchant_id, lower(reference) COLLATE "C");
-    CREATE INDEX ON customers (merchant_id, lower(name) COLLATE "C");
+    CREATE INDEX ON customers (merchant_id, lower(name) COLLATE "C", id);
     CREATE INDEX ON customers (merchant_id, lower(split_part(name, ' ', -1)) COLLATE "C");
     CREATE INDEX ON customers (merchant_id, lower(email) COLLATE "C");
 

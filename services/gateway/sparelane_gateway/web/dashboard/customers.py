@@ -33,7 +33,7 @@ _MOVES: Final[dict[str, tuple[Any, str]]] = {
 
 @pages.get("/customers")
 async def customers(visit: Visit) -> Response:
-    listed = await visit.page(pb.ListCustomersRequest(), pb.ListCustomersResponse)
+    listed = await visit.page(pb.ListCustomersRequest(by_name=True), pb.ListCustomersResponse)
     return visit.render("dashboard/customers.html", customers=listed)
 
 
