@@ -55,6 +55,7 @@ def upgrade() -> None:
     CREATE INDEX ON cases (state, id);
     CREATE INDEX ON cases (merchant_id, state, id);
     CREATE INDEX ON cases (owner, state, id);
+    CREATE INDEX ON cases (kind, state, id);
     CREATE INDEX ON cases (assignee, state, id);
     CREATE INDEX ON cases (state, id) WHERE escalated_at IS NOT NULL;
     CREATE INDEX ON cases (incident_id, id);
