@@ -117,6 +117,7 @@ async def test_the_chart_agrees_with_the_providers_books_down_to_each_bill(
     height = "each => each.map(bar => bar.getBBox().height)"
     tall, short = await tab.page.locator("rect.due").evaluate_all(height)
     assert tall / short == pytest.approx(119_999 / 26_000, rel=0.01)
+    assert f"{RIGHT_TO_LEFT} The payer's bank refused for good. Failed" in await tab.text(".pair")
 
     await tab.menu("Payouts")
     first = (await busy.list("/v1/payouts"))[0]
@@ -168,8 +169,12 @@ async def test_lists_page_and_filter_and_search_finds_awkward_names(world, busy,
     await tab.click(MARKUP)
     assert await tab.text("h1") == MARKUP
     await tab.click("Card, then Card")
-    for name in "Customers", "Mandates":
-        await tab.menu(name)
+    await tab.menu("Customers")
+    names = await tab.page.locator("tbody a").all_text_contents()
+    await tab.click("Next page")
+    names += await tab.page.locator("tbody a").all_text_contents()
+    assert names == [MARKUP, *["Test payer"] * 26, LONG, RIGHT_TO_LEFT]
+    await tab.menu("Mandates")
     shown = await tab.text()
     assert all(text in shown for text in (MARKUP, RIGHT_TO_LEFT, LONG))
 

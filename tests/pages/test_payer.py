@@ -58,6 +58,7 @@ async def test_a_payer_pays_with_a_code_and_gets_a_receipt(world, merchant, open
     assert await world.charges(bill) == []
 
     await tab.click("Send a new code")
+    assert "emailed a new code" in await tab.text()
     await give_code(tab, email, "Pay $100.00")
     await world.advance()
     await tab.go(bill["payer_url"])

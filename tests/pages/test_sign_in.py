@@ -56,7 +56,7 @@ async def holder(merchant, role, person="Colleague"):
 async def test_a_link_signs_in_once_and_signing_out_ends_the_session(merchant, open_tab, client):
     tab, link = await open_tab("keyboard"), await link_for(merchant)
     await tab.go(f"/dashboard/{merchant.id}/bills")
-    assert "sparelane sign-in --url" in await tab.text()
+    assert "sparelane sign-in --key" in await tab.text()
 
     await tab.go(link)
     assert await tab.text("h1") == "Overview"

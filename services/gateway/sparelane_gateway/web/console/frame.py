@@ -57,7 +57,7 @@ def _age(now: datetime, since: Timestamp) -> str:
     return count(minutes // 60, "hour") if minutes >= 60 else f"{minutes} min"
 
 
-async def _enter(visit: Visit) -> None:
+async def enter(visit: Visit) -> None:
     service = visit.site.service
     now = await service.database.now()
     visit.values |= {
@@ -65,6 +65,7 @@ async def _enter(visit: Visit) -> None:
         "home": ("Sparelane", "/console"),
         "nav": (*_MENU, _SANDBOX_MENU) if service.settings.sandbox else _MENU,
         "search_path": "/console/search",
+        "search_hint": "Find by any id or reference",
         "now": now,
         "age": partial(_age, now),
         "page_of": page_of,
@@ -72,11 +73,11 @@ async def _enter(visit: Visit) -> None:
 
 
 async def _enter_sandbox(visit: Visit) -> None:
-    await _enter(visit)
+    await enter(visit)
     if not visit.site.service.settings.sandbox:
         raise HttpRefusal(404, "NOT_FOUND", "Only a sandbox has this page.")
 
 
-pages: Final = Section("/console", roles=[OPERATOR], enter=_enter)
+pages: Final = Section("/console", roles=[OPERATOR], enter=enter)
 pages.refuse_the_rest()
 sandbox_pages: Final = Section("/console", roles=[OPERATOR], enter=_enter_sandbox)

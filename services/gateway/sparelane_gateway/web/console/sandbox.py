@@ -53,6 +53,7 @@ async def advance(visit: Visit) -> Response:
 
 @pages.get("/mailbox")
 async def mailbox(visit: Visit) -> Response:
+    visit.require("BILLING")
     mail = await visit.page(pb.ListMailRequest(), pb.ListMailResponse)
     links = re.compile(rf"{re.escape(visit.site.url)}/(?:pay|approve)/[\w.]+").findall
     return visit.render("console/mailbox.html", mail=mail, links=links)

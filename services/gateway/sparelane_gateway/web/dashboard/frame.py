@@ -32,7 +32,7 @@ _NAV: Final = (
         ("Settings", "/settings", "READ"),
     ),
 )
-OPERATORS_NAV: Final = [("Console", "/console"), ("Merchants", "/dashboard")]
+_OPERATORS_NAV: Final = [("Console", "/console"), ("Merchants", "/dashboard")]
 
 
 async def _enter(visit: Visit) -> None:
@@ -44,7 +44,7 @@ async def _enter(visit: Visit) -> None:
     visit.values |= {
         "layout": "app.html",
         "home": (merchant.name, at(visit)),
-        "nav": [*nav, OPERATORS_NAV] if visit.is_operator else nav,
+        "nav": [*nav, _OPERATORS_NAV] if visit.is_operator else nav,
         "search_path": at(visit, "/search"),
         "base": at(visit),
         "merchant": merchant,

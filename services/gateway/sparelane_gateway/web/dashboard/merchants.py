@@ -7,7 +7,7 @@ from starlette.responses import Response
 from sparelane.calendar import SYDNEY
 from sparelane.core.v1.core_pb2 import MERCHANT, OPERATOR
 from sparelane.gateway.v1 import gateway_pb2 as pb
-from sparelane_gateway.web.dashboard.frame import OPERATORS_NAV
+from sparelane_gateway.web.console import frame as console
 from sparelane_gateway.web.forms import Field, Form
 from sparelane_gateway.web.section import Section
 from sparelane_gateway.web.visit import Visit
@@ -15,8 +15,7 @@ from sparelane_gateway.web.visit import Visit
 
 async def _enter(visit: Visit) -> None:
     if visit.is_operator:
-        home = "Sparelane", "/console"
-        visit.values |= {"layout": "app.html", "home": home, "nav": [OPERATORS_NAV]}
+        await console.enter(visit)
 
 
 pages: Final = Section("/dashboard", roles=[MERCHANT, OPERATOR], enter=_enter)

@@ -40,13 +40,14 @@ async def overview(visit: Visit) -> Response:
     back = int(wanted) if re.fullmatch(r"-?[0-9]{1,2}", wanted) else 0
     last = now + _AHEAD - SPAN * back
     first = last - SPAN + DAY
-    totals, paid, balance, cases, payouts = await asyncio.gather(
+    totals, paid, balance, stuck, cases, payouts = await asyncio.gather(
         visit.part(
             bills_pb2.ListDailyTotalsRequest(due_from=str(first), due_to=str(last)),
             bills_pb2.ListDailyTotalsResponse,
         ),
         _paid_out(visit, str(first), str(last)),
         visit.part(GetBalanceRequest(), Balance),
+        _stuck_bills(visit),
         visit.part(
             cases_pb2.ListCasesRequest(state="OPEN", owner="merchant", limit=_ROWS),
             cases_pb2.ListCasesResponse,
@@ -64,9 +65,21 @@ async def overview(visit: Visit) -> Response:
         today=now,
         back=back,
         balance=balance,
+        stuck=stuck,
         cases=cases,
         payouts=payouts,
     )
+
+
+async def _stuck_bills(visit: Visit) -> list[bills_pb2.Bill] | None:
+    """The newest of those that nothing will collect until someone acts."""
+    bills: list[bills_pb2.Bill] = []
+    for state in "FAILED", "EXCEPTION", "VALIDATED", "RECEIVED":
+        asked = bills_pb2.ListBillsRequest(state=state, newest_first=True, limit=_ROWS)
+        if not (page := await visit.part(asked, bills_pb2.ListBillsResponse)):
+            return None
+        bills += page.data
+    return sorted(bills, key=lambda bill: bill.id, reverse=True)[:_ROWS]
 
 
 async def _paid_out(visit: Visit, first: str, last: str) -> list[payouts_pb2.Payout] | None:
