@@ -25,7 +25,7 @@ from sparelane_cli.rest import Json
 T = TypeVar("T")
 
 _POLL_SECONDS: Final = 0.1
-_TABLES: Final = {"attempts": "attempts", "ledger": "collections"}
+_POISONED: Final = {"attempts": ("attempts", "subject_id"), "ledger": ("terms", "merchant_id")}
 
 
 async def until(what: str, look: Callable[[], Awaitable[T]]) -> T:
@@ -143,18 +143,26 @@ class Striker:
         await self.sql(fault.target, dumps.DISCONNECT)
 
     async def _poison_event(self, fault: Fault) -> None:
-        """As a bad release would, the service fails on one bill's event until it is mended."""
+        """As a bad release would, the service fails on one event until it is mended.
+
+        That is a lease, or a merchant's new terms: neither waits for the provider or the clock.
+        """
         service, merchant = fault.target, self._merchants[0]
-        path, table = f"/v1/services/{service}/parked-events", _TABLES[service]
+        path, (table, column) = f"/v1/services/{service}/parked-events", _POISONED[service]
         async with self._turns["operator"]:
             owed = await merchant.new_bill(self._rehearsal.today)
-            column = "subject_id" if service == "attempts" else "bill_id"
-            rule = f"ADD CONSTRAINT poison CHECK ({column} != '{owed.id}') NOT VALID"
+            merchant_id = (await self._operate(f"/v1/bills/{owed.id}"))["merchant_id"]
+            subject_id = owed.id if service == "attempts" else merchant_id
+            rule = f"ADD CONSTRAINT poison CHECK ({column} != '{subject_id}') NOT VALID"
             await self.sql(service, f"ALTER TABLE {table} DROP CONSTRAINT IF EXISTS poison, {rule}")
-            await merchant.pay(owed)
+            if service == "attempts":
+                await merchant.pay(owed)
+            else:
+                terms = {"cooling_off_hours": 1 + self.fired[fault.kind]}
+                await self._operate(f"/v1/merchants/{merchant_id}/terms", {"terms": terms})
 
             async def parked() -> list[Json]:
-                return list((await self._operate(f"{path}?subject_id={owed.id}"))["data"])
+                return list((await self._operate(f"{path}?subject_id={subject_id}"))["data"])
 
             first, *_ = await until(f"an event to be parked in {service}", parked)
             await self.sql(service, f"ALTER TABLE {table} DROP CONSTRAINT IF EXISTS poison")
