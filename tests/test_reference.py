@@ -19,8 +19,8 @@ FORMED = {
     "setup": set(get_args(setup.State)) - {"OPEN"},
     "refund": {"waiting", "queued", *(arrival.refund_state for arrival in ARRIVALS.values())},
 }
-# Kinds of posting and a reservation's trigger, which are named like events.
-NOT_EVENTS = {"payout.arrived"}
+# A kind of posting and the first row of a proposal's history, which are named like events.
+NOT_EVENTS = {"payout.arrived", "proposal.created"}
 
 
 def test_the_reference_is_that_of_the_protos_and_has_every_call_and_event(monkeypatch):
