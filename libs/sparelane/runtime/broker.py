@@ -81,8 +81,7 @@ async def _feed(jetstream: JetStreamContext, consumer: Consumer) -> None:
     """
     while True:
         subscription = await _subscribe(jetstream, consumer)
-        consumer.missed.clear()
-        await consumer.missed.wait()
+        await consumer.until_missed()
         await subscription.unsubscribe()
 
 

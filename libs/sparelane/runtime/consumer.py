@@ -32,6 +32,8 @@ BATCH_EVENTS_MAX: Final = 2000
 INBOX_BYTES_MAX: Final = 32 * 2**20
 INBOX_ENTRIES_MAX: Final = 256
 SILENCE_SECONDS: Final = 5.0
+# A silence is borne this many times as long if the broker is up and had missed nothing in the last.
+_TRUSTED_TIMES: Final = 4
 # A transaction costs about as much as a hundred events. After a batch of this size more are on
 # their way, so it pays to let them gather. A quiet system never waits.
 _BUSY_EVENTS: Final = 100
@@ -87,8 +89,8 @@ class Consumer:
         self.add(handlers)
         self._inbox: deque[LogEntry] = deque(maxlen=INBOX_ENTRIES_MAX)
         self._arrived = asyncio.Event()
-        # Set when the producer had events that the broker had not delivered.
-        self.missed = asyncio.Event()
+        self._is_fed = False
+        self._missed = asyncio.Event()
         self._request_times = deque([-math.inf], maxlen=_STREAM_REQUESTS)
         self._epoch = ""
 
@@ -111,6 +113,17 @@ class Consumer:
                 size -= len(self._inbox.popleft().events)
         self._arrived.set()
 
+    async def until_missed(self) -> None:
+        """For a subscription to await. Returns once the producer has had events that never came."""
+        self._missed.clear()
+        self._is_fed = True
+        try:
+            await self._missed.wait()
+        finally:
+            self._is_fed = False
+            # Cuts a long wait short.
+            self._arrived.set()
+
     async def run(self) -> None:
         await self._retry_parked()
         silent, at_head = True, None
@@ -127,7 +140,8 @@ class Consumer:
                             await self._let_events_gather(batch)
                         continue
                 await self.catch_up()
-            silent = not await wait(self._arrived, SILENCE_SECONDS)
+            times = _TRUSTED_TIMES if at_head and self._is_fed else 1
+            silent = not await wait(self._arrived, SILENCE_SECONDS * times)
 
     async def _ask_producer(self, at_head: Cursor | None) -> Cursor | None:
         """Gives the cursor if nothing is new. While that lasts, asking costs no transaction."""
@@ -139,7 +153,7 @@ class Consumer:
                 has_news = True
             if not has_news:
                 return cursor
-            self.missed.set()
+            self._missed.set()
         return None
 
     async def _let_events_gather(self, applied: list[Numbered]) -> None:
