@@ -77,7 +77,7 @@ class Session:
                 # The next beat fails, and says why.
                 connection.add_termination_listener(lambda _: news.set())
                 while True:
-                    leads, self._replicas = await connection.fetchrow(_BEAT) or ()
+                    ((leads, self._replicas),) = await connection.fetch(_BEAT)
                     self.connected.set()
                     if leads:
                         leading.set()
