@@ -98,6 +98,7 @@ async def test_a_file_is_paid_out_and_its_stack_kept_until_interrupted(tmp_path,
             for link in re.search(r"Console +(.+)", told)[1], again.stdout.strip():
                 page = await http.get(link, follow_redirects=True)
                 assert (page.status_code, page.url.path[:8]) == (200, "/console")
+                assert "Unknown outcome" in page.text
         assert [bill["collected_cents"] for bill in bills.json()["data"]] == amounts
 
         running = family([process.pid])
