@@ -14,7 +14,7 @@ import asyncpg
 SILENCE_SECONDS: Final = 15
 
 
-class _Connection(asyncpg.Connection):  # type: ignore[type-arg]  # Generic only in the stubs.
+class _Connection(asyncpg.Connection):
     """asyncpg has none of libpq's `keepalives` and `tcp_user_timeout`."""
 
     def __init__(self, protocol: Any, transport: asyncio.Transport, *others: Any) -> None:

@@ -69,7 +69,9 @@ class Session:
 
     async def run(self, lead: Callable[[], Awaitable[object]]) -> None:
         """Runs until the connection is lost. One replica at a time runs `lead`."""
-        connection = await asyncpg.connect(self._url, server_settings=_SESSION, **KEEPALIVE)
+        connection: asyncpg.Connection = await asyncpg.connect(
+            self._url, server_settings=_SESSION, **KEEPALIVE
+        )
         leading = asyncio.Event()
 
         async def beat() -> None:
