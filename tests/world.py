@@ -256,6 +256,14 @@ class World:
         finally:
             await self.control(**before)
 
+    async def close_breaker(self):
+        """After an outage, it would stay open into later tests until a charge is answered."""
+        merchant = await self.merchant()
+        bill = await merchant.bill("ok")
+        await merchant.post(f"/v1/bills/{bill['id']}/pay", version=1, amount_cents=10_000)
+        await self.advance()
+        assert await merchant.state(bill) == "COLLECTED"
+
     @asynccontextmanager
     async def database(self, service):
         """A connection as that service's own role."""

@@ -266,6 +266,7 @@ async def test_nothing_is_sent_after_the_mandate_has_expired(world, agent):
         proposal = await agent.propose(bill, ap2=signed)
         await world.advance(minutes=2)
     await world.advance(minutes=30)
+    await world.close_breaker()
     assert (await agent.history(proposal))[-1]["reason"] == "PROPOSAL_EXPIRED"
     assert (await receipt_of(agent, proposal))["status"] == "Error"
     assert await world.charges(bill) == []

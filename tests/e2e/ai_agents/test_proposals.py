@@ -309,6 +309,7 @@ async def test_revoking_ends_the_key_and_all_that_is_unsent_at_once(world, merch
         assert refusal(await agent.send("POST", "/v1/proposals", json=pinned(queued)))[0] == 401
         assert refusal(await agent.send("GET", "/v1/bills"))[0] == 401
     await world.advance(minutes=30)
+    await world.close_breaker()
     for proposal in proposals:
         last = (await agent.history(proposal))[-1]
         assert (last["hold"], last["reason"]) == ("RELEASED", "AGENT_REVOKED")
