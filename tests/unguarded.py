@@ -1,7 +1,7 @@
 """The product with one guard removed at a time, together with any that backs it up.
 
-As a program it takes a superuser's DSN. For each guard it prints an outcome among seeds 1 to 50
-that breaks the guard's promise, or else the last that it tried.
+As a program it takes a superuser's DSN and guards' names. For each it prints the first outcome among seeds
+1 to 50 that breaks the guard's promise, or else the last that it tried.
 """
 
 import itertools
@@ -141,31 +141,30 @@ def lease_expires_by_itself(simulator):
     yield patch.object(policy, "object_to_lease", blind_to_earlier_attempts)
 
 
-# With the promises that each one's removal breaks, and a cheap seed that has caught it. That seed
-# is only tried first, as any change to the product's transactions changes what a seed meets.
+# With the promises that each one's removal breaks.
 GUARDS = {
-    not_found_is_failure: ({2}, 4),
-    timeout_is_failure: ({2}, 1),
-    new_key_on_a_resend: ({1, 2}, 1),
-    no_recheck_at_dispatch: ({1}, 5),
-    no_matching_of_evidence: ({1}, 1),
-    no_monthly_ceiling: ({1}, 2),
-    no_deduplication_of_requests: ({6}, 5),
-    no_check_for_lost_events: ({2, 3, 5}, 2),
-    payout_before_settlement: ({5}, 1),
-    lease_expires_by_itself: ({2}, 1),
+    not_found_is_failure: {2},
+    timeout_is_failure: {2},
+    new_key_on_a_resend: {1, 2},
+    no_recheck_at_dispatch: {1},
+    no_matching_of_evidence: {1},
+    no_monthly_ceiling: {1},
+    no_deduplication_of_requests: {6},
+    no_check_for_lost_events: {2, 3, 5},
+    payout_before_settlement: {5},
+    lease_expires_by_itself: {2},
 }
 
 
 def is_caught(guard, outcome):
-    return any(each.promise in GUARDS[guard][0] for each in outcome.violations)
+    return any(each.promise in GUARDS[guard] for each in outcome.violations)
 
 
 def hunt(simulator, guard):
     with ExitStack() as removed:
         for each in guard(simulator):
             removed.enter_context(each)
-        for seed in sorted(range(1, SEEDS_MAX + 1), key=lambda seed: seed != GUARDS[guard][1]):
+        for seed in range(1, SEEDS_MAX + 1):
             if is_caught(guard, outcome := simulator.run(seed)):
                 break
     return outcome
@@ -173,5 +172,5 @@ def hunt(simulator, guard):
 
 if __name__ == "__main__":
     with simulating(sys.argv[1]) as simulator:
-        for guard in GUARDS:
+        for guard in (globals()[name] for name in sys.argv[2:]):
             print(msgspec.json.encode(hunt(simulator, guard)).decode(), flush=True)

@@ -14,11 +14,10 @@ FAILED_ONCE = {
     119: "cancellations used up an open breaker's probes, so it never closed",
     151: "the audit took an unknown payment's wrong amount for a violation",
     156: "as 119",
-    158: "the audit missed the fee for a payout that Stripe returned",
-    170: "as 158",
+    158: "the audit forgot that a refund which came back had made room for a charge",
+    170: "the audit missed the fee for a payout that Stripe returned",
 }
-# With nothing removed, the guards' seeds must find nothing.
-SEEDS = sorted({seed for _, seed in unguarded.GUARDS.values()} | FAILED_ONCE.keys())
+SEEDS = (1, 2, *FAILED_ONCE)
 # It uses Stripe's SDK, and in `outcomes` it follows other seeds.
 REPLAYED = 170
 
@@ -58,15 +57,24 @@ async def test_a_seed_replays_exactly_whatever_came_before_it_or_is_in_the_envir
     assert len({each.digest for each in outcomes.values()}) == len(outcomes)
 
 
-@pytest.fixture(scope="module")
-async def catches(dsn):
-    found = [outcome async for outcome in run_worker(unguarded.__file__, dsn)]
-    return dict(zip(unguarded.GUARDS, found, strict=True))
+# Nearly any seed catches these, so the search stays short however the product changes.
+SOON_CAUGHT = [
+    unguarded.timeout_is_failure,
+    unguarded.new_key_on_a_resend,
+    unguarded.payout_before_settlement,
+    unguarded.lease_expires_by_itself,
+]
+OTHERS = [guard for guard in unguarded.GUARDS if guard not in SOON_CAUGHT]
 
 
-@pytest.mark.parametrize("guard", unguarded.GUARDS)
-def test_a_removed_guard_is_caught_within_50_seeds_and_its_story_told(catches, guard):
-    outcome = catches[guard]
-    print(f"{guard.__name__}: seed {outcome.seed}, {[each.code for each in outcome.violations]}")
-    assert unguarded.is_caught(guard, outcome)
-    assert outcome.story
+@pytest.mark.parametrize(
+    "guards", [SOON_CAUGHT, pytest.param(OTHERS, marks=pytest.mark.slow)], ids=["quick", "others"]
+)
+async def test_a_removed_guard_is_caught_within_50_seeds_and_its_story_told(dsn, guards):
+    worker = run_worker(unguarded.__file__, dsn, *(guard.__name__ for guard in guards))
+    outcomes = dict(zip(guards, [outcome async for outcome in worker], strict=True))
+
+    for guard, outcome in outcomes.items():
+        print(guard.__name__, outcome.seed, *{each.code for each in outcome.violations})
+    assert [guard for guard in guards if not unguarded.is_caught(guard, outcomes[guard])] == []
+    assert all(outcome.story for outcome in outcomes.values())

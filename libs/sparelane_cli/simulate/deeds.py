@@ -257,6 +257,17 @@ async def write_off(scene: Scene) -> None:
         )
 
 
+async def think_again(scene: Scene) -> None:
+    """Takes away the authority for charges that wait to be sent, or to be sent again."""
+    waiting = await scene.rows(attempts.ListAttemptsRequest(state="CREATED"))
+    waiting += await scene.rows(attempts.ListAttemptsRequest(state="UNKNOWN"))
+    chosen = scene.some(waiting)
+    revocations = [mandates.RevokeMandateRequest(id=each.mandate_id) for each in chosen[::2]]
+    await scene.ask_all(mandates.BatchRevokeMandatesRequest, revocations)
+    cancellations = [bills.CancelBillRequest(id=each.bill_id) for each in chosen[1::2]]
+    await scene.ask_all(bills.BatchCancelBillsRequest, cancellations)
+
+
 Deed = Callable[[Scene], Awaitable[None]]
 
 # With how often each is drawn.

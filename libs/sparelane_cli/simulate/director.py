@@ -54,11 +54,16 @@ class Director:
             self._begin_outage()
             day = fate.now.date()
             self._step(self._choose_time())
-            if random.random() < (0.8 if "bills.lease_at" in self._lookout.due("bills") else 0.45):
+            is_charging = "bills.lease_at" in self._lookout.due("bills")
+            if random.random() < (0.8 if is_charging else 0.45):
                 self._workload.stir()
             if random.random() < 0.15:
                 self._workload.trouble_provider()
             await self._settle()
+            # Afterwards, so that it comes between a send that has failed and the next.
+            if is_charging and random.random() < 0.5:
+                self._workload.think_again()
+                await self._settle()
             if fate.now >= audit_at and not self._is_disturbed:
                 audit_at = datetime.max.replace(tzinfo=audit_at.tzinfo)
                 await self._rest()

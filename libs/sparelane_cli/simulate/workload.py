@@ -9,7 +9,7 @@ import aiohttp
 
 from sparelane.bills.v1.bills_pb2 import ListBillsRequest
 from sparelane_cli.simulate import opening
-from sparelane_cli.simulate.deeds import DEEDS, Deed, Scene, refund
+from sparelane_cli.simulate.deeds import DEEDS, Deed, Scene, refund, think_again
 from sparelane_cli.simulate.deployment import SANDBOX_URL
 from sparelane_cli.simulate.fate import Fate
 from sparelane_cli.simulate.people import Merchant, People
@@ -47,6 +47,13 @@ class Workload:
     def stir(self) -> None:
         """One merchant does a few things at once."""
         self._start(self._stir(self._fork()))
+
+    def think_again(self) -> None:
+        random = self._fork()
+        merchant = random.choice(self._merchants)
+        self._start(
+            think_again(Scene(self._people, self.plot, random, merchant, self._fate.now, ()))
+        )
 
     def trouble_provider(self) -> None:
         random = self._random
