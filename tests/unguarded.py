@@ -1,7 +1,7 @@
 """The product with one guard removed at a time, together with any that backs it up.
 
-As a program it takes a superuser's DSN and guards' names. For each it prints the first outcome among seeds
-1 to 50 that breaks the guard's promise, or else the last that it tried.
+As a program it takes a superuser's DSN and guards' names. For each it prints the first outcome
+among seeds 1 to 50 that breaks the guard's promise, or else the last.
 """
 
 import itertools
