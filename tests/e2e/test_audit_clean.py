@@ -8,6 +8,9 @@ from world import pick
 from sparelane.calendar import SYDNEY
 from sparelane_sandbox.behaviours import TOKENS
 
+# The simulator's seeds put the audit through the same troubles on every run.
+pytestmark = pytest.mark.slow
+
 # Between settlement and the report, after a payout arrives, after debits' results, after charges.
 HOURS = (3, 5, 8, 11)
 
@@ -121,7 +124,6 @@ async def test_a_revocation_in_the_instant_after_a_charge_is_clean(world, mercha
     assert await world.charges(bill) == [("succeeded", 10_000)]
 
 
-@pytest.mark.slow
 async def test_every_token_is_clean_at_every_rest(world, merchant):
     for token in TOKENS:
         for rail in "card", "becs":

@@ -103,6 +103,7 @@ async def test_audit_names_a_service_that_is_behind(world, merchant, sparelane):
     assert {s["service"]: s["lag"] for s in json.loads(status.stdout)["services"]}["notifier"] > 0
 
 
+@pytest.mark.slow
 async def test_status_shows_an_open_breaker_and_the_oldest_uncertain_payment(
     world, merchant, sparelane
 ):

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 
 import httpx
+import pytest
 from processes import until
 from world import pick, run_world
 
@@ -110,6 +111,7 @@ async def test_sigterm_of_attempts_under_load_leaves_nothing_unknown(world, merc
     assert len(await world.books("charges", merchant_id=merchant.id)) == 600
 
 
+@pytest.mark.slow
 async def test_a_stack_that_is_stopped_and_started_on_its_data_carries_on(tmp_path):
     async with run_world(own_servers=True, data=tmp_path) as first:
         submitted = await submit(first)

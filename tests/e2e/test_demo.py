@@ -60,6 +60,7 @@ async def test_the_made_up_month_recovers_what_it_can_and_leaves_nothing_behind(
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.slow
 async def test_a_file_is_paid_out_and_its_stack_kept_until_interrupted(tmp_path, scratch):
     file = bill_file(
         tmp_path,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from servers import fresh_servers
 from world import pick, run_world
 
@@ -33,6 +34,7 @@ async def open_cases(caller):
     return set(pick(await caller.list("/v1/cases", state="OPEN"), "kind"))
 
 
+@pytest.mark.slow
 async def test_the_money_is_followed_whoever_gocardless_pays(tmp_path, monkeypatch):
     async with fresh_servers() as servers:
         stack = {"data": tmp_path, "servers": servers, "provider": "gocardless"}

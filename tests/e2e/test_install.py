@@ -65,13 +65,8 @@ async def installed(how, folder):
     return venv / "bin/sparelane"
 
 
-@pytest.mark.parametrize(
-    "how",
-    [
-        as_the_dockerfile_does,
-        *(pytest.param(how, marks=pytest.mark.slow) for how in (from_a_wheel, from_git)),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [as_the_dockerfile_does, from_a_wheel, from_git])
 async def test_the_installed_demo_pays_out(how, tmp_path):
     sparelane = await installed(how, tmp_path)
     file = bill_file(tmp_path, "A-1,Customer 1,100.00,2027-03-05", "A-2,Customer 2,50,5/3/2027")

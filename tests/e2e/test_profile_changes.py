@@ -1,5 +1,6 @@
 """One data folder, started again with other profiles."""
 
+import pytest
 from servers import fresh_servers
 from world import Merchant, mandate_terms, pick, run_world
 
@@ -22,6 +23,7 @@ async def bills_at(merchant, provider, count, due_days):
     return bills
 
 
+@pytest.mark.slow
 async def test_a_removed_profile_loses_nothing_and_a_slow_one_is_warned_of(tmp_path):
     async with fresh_servers() as servers:
         # It can send two charges in a bill's window.

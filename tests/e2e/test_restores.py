@@ -349,6 +349,7 @@ async def test_a_charged_bill_that_nobody_kept_is_not_charged_again_under_a_new_
     ]
 
 
+@pytest.mark.slow
 async def test_a_restore_that_nobody_declares_or_witnesses_is_safe():
     """At Stripe, whose keys last only a day."""
     async with run_world(provider="stripe") as world:

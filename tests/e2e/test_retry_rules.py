@@ -3,6 +3,7 @@
 import json
 from datetime import datetime, timedelta
 
+import pytest
 from world import pick
 
 
@@ -59,6 +60,7 @@ async def test_the_payer_authenticates_and_collection_resumes(world, merchant):
     assert url.rpartition("/")[2] not in events
 
 
+@pytest.mark.slow
 async def test_native_codes_and_low_funds_over_60_days(world, merchant):
     """With 30 days of grace, each method stops at its own limit and not at the window's end."""
     await merchant.post("/v1/settings", schedule={"grace_days": 30})

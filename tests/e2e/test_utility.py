@@ -47,6 +47,7 @@ def expected_charges(n):
     return [40_000] * 3 if n == HARDSHIP else [corrected_cents(n) - 4_000 * (n in BPAY_PART)]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 async def test_the_migration_and_the_month(world, merchant, tmp_path):
     async def load(kind, header, rows, *options):

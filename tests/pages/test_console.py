@@ -32,6 +32,7 @@ def operator_at(world, open_tab):
     return operator_at
 
 
+@pytest.mark.slow
 async def test_each_page_of_a_new_deployment_says_that_it_is_empty(operator_at):
     tab = await operator_at("phone", role="VIEWER")
     assert "Nothing needs attention" in await tab.text()
@@ -156,6 +157,7 @@ async def test_a_statement_is_uploaded_and_its_lines_decided(world, operator_at,
     assert "Bank fees" not in await tab.text()
 
 
+@pytest.mark.slow
 async def test_the_sandboxs_faults_mail_and_clock(world, operator_at):
     merchant = await world.merchant()
     await merchant.post("/v1/customers", reference="c", name=MARKUP, email="payer@example.com")

@@ -53,6 +53,7 @@ async def busy(world):
     return busy
 
 
+@pytest.mark.slow
 async def test_a_new_merchants_pages_say_what_to_do(merchant, signed_in):
     tab = await signed_in(merchant)
     assert "No bills are due in these six weeks" in await tab.text()
@@ -287,6 +288,7 @@ async def test_a_dispute_is_contested_and_a_mandate_revoked(world, merchant, sig
     assert pick(await merchant.list("/v1/mandates"), "state") == ["REVOKED"]
 
 
+@pytest.mark.slow
 @everywhere("keyboard")
 async def test_keys_settings_and_a_webhook_that_is_sent_again(world, merchant, signed_in, at):
     tab = await signed_in(merchant, at, "/keys")

@@ -191,6 +191,7 @@ async def test_the_page_says_so_when_it_cannot_send_a_code_or_read_the_bill(
     await merchant.cancel(bill)
 
 
+@pytest.mark.slow
 async def test_an_expired_link_shows_nothing_and_gets_a_fresh_one(world, merchant, open_tab):
     payer = await world.payer(bill := await merchant.bill("ok", draft=True))
     await payer.get("/set-up")

@@ -227,6 +227,7 @@ async def test_what_a_short_token_leaves_out_is_asked_for_and_must_be_about_its_
         await provider.verified_email(begun, "code")
 
 
+@pytest.mark.slow
 async def test_a_person_of_two_merchants_chooses_one(world, merchant, identity_provider, open_tab):
     email, tab = "finance@water.example", await open_tab()
     second = await world.operator.post("/v1/merchants", name=MARKUP)

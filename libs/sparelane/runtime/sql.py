@@ -9,7 +9,6 @@ import asyncpg
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.ext.asyncio import AsyncConnection
-from sqlalchemy.sql.compiler import SQLCompiler
 
 DIALECT: Final = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
@@ -24,7 +23,11 @@ class Statement:
     """An expression that is compiled once. Each run gives values for its named parameters."""
 
     def __init__(self, expression: sa.ClauseElement) -> None:
-        compiled = cast(SQLCompiler, expression.compile(dialect=DIALECT))
+        compiled = DIALECT.statement_compiler(DIALECT, expression)
+        if not any(bind.required for bind in compiled.bind_names):
+            # With no parameters at all, PostgreSQL plans it once and not on every run.
+            literal = {"literal_binds": True}
+            compiled = DIALECT.statement_compiler(DIALECT, expression, compile_kwargs=literal)
         self._text = compiled.string
         self._names = compiled.positiontup or []
         binds = compiled.bind_names.items()

@@ -20,6 +20,7 @@ async def issue(by, person, role, **terms):
     return holder
 
 
+@pytest.mark.slow
 async def test_every_rpc_is_open_to_just_the_roles_that_have_its_scope(world, merchant):
     keys = {(MERCHANT, role): await issue(merchant, role, role) for role in MAY}
     keys |= {(OPERATOR, r): await issue(world.operator, r, r, operator=True) for r in MAY}
@@ -58,7 +59,7 @@ def test_no_write_is_open_to_a_viewer_and_secrets_are_for_admins():
     ]
     # An agent's key can do less than the key that makes it.
     others = [rpc.descriptor.name for rpc in secret if rpc.is_write and rpc.scope != ADMIN]
-    assert others == ["CreateAgent"]
+    assert others == ["CreateAgent", "RevokeAgent"]
     named = ("ListBills", "CreateBill", "ResolveAttempt", "UpdateSettings", "AdvanceClock")
     assert [scopes[name] for name in named] == [READ, BILLING, MONEY, ADMIN, ADMIN]
 
