@@ -11,6 +11,7 @@ pytestmark = pytest.mark.timeout(1200)
 
 # Each once failed. What they met has a test of its own too, as a seed's steps change with the code.
 FAILED_ONCE = {
+    92: "a charge that the provider was slow to book was taken for one that was sent late",
     119: "cancellations used up an open breaker's probes, so it never closed",
     151: "the audit took an unknown payment's wrong amount for a violation",
     156: "as 119",

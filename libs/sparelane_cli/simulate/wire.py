@@ -76,7 +76,7 @@ class Wire:
     async def send(self, request: Request) -> Response:
         sender = self._scheduler.owner
         if not isinstance(sender, Process):
-            return await self._deliver(request)
+            return await self._deliver(request, self._fate.now)
         if sender.name == "sandbox":
             return await self._send_webhook(request)
         return await self._ask_provider(sender, request)
@@ -96,8 +96,7 @@ class Wire:
             raise TimeoutError
         if strikes("provider_request_repeated"):
             self._hold(partial(self._deliver_unheard, request, left_at))
-        self._note_if_late(request, left_at)
-        response = await self._deliver(request)
+        response = await self._deliver(request, left_at)
         if strikes("provider_answer_lost"):
             raise aiohttp.ServerDisconnectedError
         if strikes("provider_answer_delayed"):
@@ -114,7 +113,7 @@ class Wire:
             return taken
         if strikes("webhook_repeated"):
             self._hold(partial(self._deliver_unheard, request, self._fate.now))
-        return await self._deliver(request)
+        return await self._deliver(request, self._fate.now)
 
     def _hold(self, deliver: partial[Coroutine[Any, Any, None]]) -> None:
         self._fate.hold(lambda: self._scheduler.start(self._scheduler.outsider, deliver()))
@@ -127,16 +126,25 @@ class Wire:
 
     async def _deliver_unheard(self, request: Request, left_at: datetime) -> None:
         if request.can_arrive(self._fate.now - left_at):
-            self._note_if_late(request, left_at)
             with suppress(aiohttp.ClientError):
-                await self._deliver(request)
+                await self._deliver(request, left_at)
 
-    async def _deliver(self, request: Request) -> Response:
+    async def _deliver(self, request: Request, left_at: datetime) -> Response:
         process = self._cluster.current.get(str(request.url.host))
         if process is None or not process.is_serving:
             raise _Unreachable
+
+        async def answer() -> Response:
+            arrived_at = self._fate.now
+            self._note_if_late(request, left_at)
+            response = await _answer(process.app, request)
+            # The provider may dwell on it while its sender dies and the clock moves on.
+            if self._fate.now > arrived_at:
+                self._note_if_late(request, left_at)
+            return response
+
         try:
-            return await process.serve(_answer(process.app, request))
+            return await process.serve(answer())
         except Unanswered:
             raise aiohttp.ServerDisconnectedError from None
 
