@@ -84,6 +84,17 @@ def test_a_reversal_stops_a_bill_that_was_paid_elsewhere_at_the_time(life, colle
     assert (bill.state, bill.reason, bill.lease_at) == ("EXCEPTION", "CHARGEBACK", None)
 
 
+def test_a_cancelled_bill_is_not_charged_when_its_payment_elsewhere_is_reversed(life):
+    life.collect()
+    life.do(requests.pay_elsewhere, 10_000)
+    life.do(requests.cancel, "")
+    life.do(requests.pay_elsewhere, -10_000)
+    bill = life.bill
+    assert (bill.state, bill.outstanding_cents, bill.lease_at) == ("CANCELLED", 0, None)
+    # The charge pays it after all, and is no excess.
+    assert bill.owed_cents == bill.collected_cents == 10_000
+
+
 def test_a_reversal_outlasts_a_failed_pay_now_and_ends_with_one_that_succeeds(life):
     life.plan(3_000, 3_000, 4_000)
     life.collect()

@@ -51,8 +51,10 @@ def check_acknowledged(facts: Facts, people: People) -> Iterator[Violation]:
     for told in people.answers[CreateBillRequest]:
         if facts.bills.get(told.id, Bill()).version < told.version:
             yield violation(6, "BILL_LOST", told.id, f"Version {told.version} was acknowledged.")
-    for told in people.answers[CancelBillRequest]:
-        if (cents := facts.bills.get(told.id, Bill()).owed_cents) > told.owed_cents:
+    # What was collected before the first cancellation counts again if a payment elsewhere bounces.
+    for told in {each.id: each for each in reversed(people.answers[CancelBillRequest])}.values():
+        cents = facts.bills.get(told.id, Bill()).owed_cents
+        if cents > max(told.owed_cents, told.collected_cents):
             yield violation(6, "CANCELLATION_LOST", told.id, f"It owes {dollars(cents)} again.")
     acknowledged = {each.id for each in people.answers[CreateRefundRequest]}
     made = {each.id for each in facts.refunds if each.note == REFUND_NOTE}
