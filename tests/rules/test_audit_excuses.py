@@ -1,5 +1,7 @@
 """The audit does not mistake news that is on its way for a violation."""
 
+from functools import partial
+
 import pytest
 from samples import NOW
 
@@ -53,6 +55,21 @@ def test_the_fee_for_a_payout_that_stripe_returns_counts_once_it_is_read(told, e
         accounts=[booked],
     )
     assert len(list(check_provider_balance(read))) == bool(error_cents)
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+@pytest.mark.parametrize("is_booked", [False, True])
+def test_the_fee_for_a_payout_at_stripe_may_be_read_after_the_payout(is_told, is_booked):
+    paid = Line("stripe", "payout", "succeeded", "po_x", "po", "mer", 25, -1025, "")
+    line = partial(ReadLine, id="stripe/txn", payment_id="po")
+    booked = AccountBalance(account="provider_balance", balance_cents=-1000 - 25 * is_booked)
+    read = facts(
+        books=Books(["stripe"], report=[paid]),
+        payouts={"po": Payout(id="po", state="COMPLETED", provider="stripe", amount_cents=1000)},
+        read_lines=[line(state="succeeded"), *[line(state="fee", fee_cents=25)] * is_told],
+        accounts=[booked],
+    )
+    assert len(list(check_provider_balance(read))) == (is_told != is_booked)
 
 
 @pytest.mark.parametrize(("days", "is_found"), [(1, False), (3, True)])

@@ -18,6 +18,7 @@ FAILED_ONCE = {
     158: "the audit forgot that a refund which came back had made room for a charge",
     170: "the audit missed the fee for a payout that Stripe returned",
     218: "a cancellation was taken for lost when a payment made elsewhere was reversed",
+    366: "the audit expected the fee for a payout at Stripe before its line had been read",
 }
 SEEDS = (1, 2, *FAILED_ONCE)
 # It uses Stripe's SDK, and in `outcomes` it follows other seeds.

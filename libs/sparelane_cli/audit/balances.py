@@ -30,8 +30,9 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
     # A transfer on its way to a payout moves nothing in these books, and must pair with nothing.
     moving = (each for each in facts.books.report if each.net_cents or each.kind != "payout")
     lines = [each for each in moving if each.provider not in apart]
-    # Stripe tells of a payout's fee in a line of its own, which may be read first.
+    # Stripe tells of a payout's fee in a line of its own, which may be read first or last.
     fees = Counter((e.payment_id, e.fee_cents) for e in facts.read_lines if e.state == "fee")
+    without_fee = {(e.payment_id, e.state) for e in facts.read_lines if not e.fee_cents}
     theirs = _presumed_cents(facts) + facts.adjusted_cents("provider_balance")
     in_suspense = _in_suspense(facts)
     for line, is_read in zip(lines, _find_read(lines, facts.read_lines), strict=True):
@@ -41,6 +42,8 @@ def check_provider_balance(facts: Facts) -> Iterator[Violation]:
         if line.kind == "payout" and fees[line.payment_id, line.fee_cents]:
             fees[line.payment_id, line.fee_cents] -= 1
             theirs -= 0 if is_read else line.fee_cents
+        elif line.kind == "payout" and is_read and (line.payment_id, line.status) in without_fee:
+            theirs += line.fee_cents
     for leg in facts.legs:
         provider = leg.subject_id.partition("/")[0]
         is_stray = leg.account == "provider_balance" and leg.kind not in MANUAL
