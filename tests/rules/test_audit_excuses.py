@@ -73,7 +73,8 @@ def test_the_fee_for_a_payout_at_stripe_may_be_read_after_the_payout(is_told, is
 
 
 @pytest.mark.parametrize(("days", "is_found"), [(1, False), (3, True)])
-def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is_found):
+@pytest.mark.parametrize("holder", ["first", "second"])
+def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is_found, holder):
     def charge(name, cents, at):
         return Entry(name, name, "mer", "bill", cents, 0, "card", "ok", "succeeded", at, at, None)
 
@@ -82,7 +83,7 @@ def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is
     read = facts(
         books=Books(["sandbox"], charges=charges),
         bills={"bill": Bill(amount_cents=100)},
-        collections={"first": Collection(excess_cents=30, held_cents=30)},
+        collections={"first": Collection(), holder: Collection(excess_cents=30, held_cents=30)},
         refunds=[Refund(created_at=NOW + days * DAY, parts=[part])],
     )
     assert [each.code for each in check_overlaps(read)] == ["CHARGED_TWICE"] * is_found

@@ -19,6 +19,9 @@ FAILED_ONCE = {
     170: "the audit missed the fee for a payout that Stripe returned",
     218: "a cancellation was taken for lost when a payment made elsewhere was reversed",
     366: "the audit expected the fee for a payout at Stripe before its line had been read",
+    581: "as 218",
+    663: "as 158, where the excess had since passed to the later charge",
+    727: "as 663",
 }
 SEEDS = (1, 2, *FAILED_ONCE)
 # It uses Stripe's SDK, and in `outcomes` it follows other seeds.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.core.v1.runtime_pb2 import Violation
+from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.messages import instant, optional_instant
 from sparelane.money import dollars
 from sparelane_cli.audit.authority import IN_TRANSIT
@@ -47,7 +48,13 @@ def _standing_cents(facts: Facts, charge: Entry, *, when: Entry) -> int:
         # A refund that has come back since had made room all the same.
         returned = facts.returned_refunds.get(charge.payment_id, ())
         undone = sum(cents for asked_at, cents in returned if asked_at <= at)
-        cents -= min(collection.set_aside_cents + undone, collection.excess_cents)
+        # What came back is then the excess of the bill's latest charges first.
+        others = (
+            each.payment_id for each in facts.charges_by_bill[charge.bill_id] if each != charge
+        )
+        moved = sum(facts.collections.get(each, Collection()).excess_cents for each in others)
+        excess = collection.excess_cents + min(moved, undone)
+        cents -= min(collection.set_aside_cents + undone, excess)
     return max(cents, 0)
 
 
