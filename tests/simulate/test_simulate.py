@@ -22,6 +22,7 @@ FAILED_ONCE = {
     581: "as 218",
     663: "as 158, where the excess had since passed to the later charge",
     727: "as 663",
+    944: "a refund was sent again after a dispute that the ledger had yet to hear of",
 }
 SEEDS = (1, 2, *FAILED_ONCE)
 # It uses Stripe's SDK, and in `outcomes` it follows other seeds.

@@ -1,4 +1,4 @@
-"""Brings a service up to date before a person's word lets a waiting payment go."""
+"""Brings a service up to date before a payment that has waited is let go."""
 
 from typing import Final, TypeVar
 
@@ -12,7 +12,7 @@ AUTHORITIES: Final = ("gateway", "bills", "ledger")
 
 
 async def hear_objections(service: Service, commands: T) -> T:
-    """A cancellation, pause or dispute that came before the request must count."""
+    """A cancellation, pause or dispute that has come by now must count."""
     if service.name == "payouts":
         # Even with no claims, the ledger first books all that is known elsewhere.
         await service.client.call(ReserveRequest(), ReserveResponse)

@@ -13,6 +13,7 @@ from sparelane.core.v1.core_pb2 import Event
 from sparelane.payments.v1.payments_pb2 import Observation
 from sparelane.provider import breaker, pauses
 from sparelane.provider.adapter import Adapter, ByFile
+from sparelane.provider.authority import hear_objections
 from sparelane.provider.desk import Desk, Owner
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import ABANDONED, Action, P, Payment
@@ -70,6 +71,7 @@ class Dispatcher(Generic[P]):
         opened = sa.select(BREAKERS.c.retry_at).where(BREAKERS.c.provider == adapter.name)
         self._retry_at = opened.scalar_subquery()
         self._is_guarded = action in ("prepare", "send")
+        self._rests_on_ledger = owner.pays_out and action == "send"
         # An open breaker holds back every send, and no question.
         held = sa.case((due.earliest.is_not(None), sa.func.greatest(due.earliest, self._retry_at)))
         self.next_at = held if self._is_guarded else due.earliest
@@ -86,7 +88,7 @@ class Dispatcher(Generic[P]):
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        sweep_at = loop.time()
+        sweep_at, seconds = loop.time(), _SWEEP_SECONDS
         with self._service.session.listen(self._due.name) as woken:
             await self._service.session.connected.wait()
             while True:
@@ -96,12 +98,17 @@ class Dispatcher(Generic[P]):
                 if loop.time() >= sweep_at:
                     await self._give_up_abandoned()
                     sweep_at = loop.time() + _SWEEP_SECONDS
+                # A dispute may have come since the money was reserved. An idle lane need not ask.
+                may_claim = not self._rests_on_ledger or not seconds
+                if self._rests_on_ledger and may_claim:
+                    await hear_objections(self._service, None)
                 # Before the claim, so that a payment never waits once it is SUBMITTED.
                 allowed = await self._rate.take(self._capacity - len(self._in_flight))
                 woken.clear()
                 seconds = 0.0
                 async with self._claiming, self._due.isolating(self._service.database):
-                    claimed, seconds = await self._transact(partial(self._claim, allowed))
+                    claim = partial(self._claim, allowed, may_claim)
+                    claimed, seconds = await self._transact(claim)
                     self._rate.give_back(allowed - len(claimed))
                     for each in claimed:
                         self._in_flight[each.call.id] = asyncio.create_task(self._make(each))
@@ -113,11 +120,13 @@ class Dispatcher(Generic[P]):
         await self._claiming.acquire()
         await asyncio.gather(*self._in_flight.values())
 
-    async def _claim(self, most: int, tx: Tx) -> tuple[list[_Claimed], float]:
+    async def _claim(self, most: int, may_claim: bool, tx: Tx) -> tuple[list[_Claimed], float]:
         """The calls to make, and how long there is nothing to do."""
         next_at, retry_at, any_claimed = await self._outlook.row(tx.db)
         calls, probing = [], False
         if next_at and next_at <= tx.now:
+            if not may_claim:
+                return [], 0
             probing = self._is_guarded and retry_at is not None
             calls = await self._due.draw(tx, 1 if probing else most)
         if not calls:
