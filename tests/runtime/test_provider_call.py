@@ -36,9 +36,9 @@ class Provider:
         return Observation(state=self.answers[action], reference="ch_1" * (action == "prepare"))
 
 
-def serve(service, provider):
+def serve(service, provider, owner=CHARGES):
     profiles = {provider.name: (Profile(provider="sandbox"), provider)}
-    serve_payments(service, CHARGES, Providers(profiles))
+    serve_payments(service, owner, Providers(profiles))
 
 
 @pytest.fixture
@@ -195,3 +195,20 @@ async def test_a_repeated_event_is_counted_and_gets_its_first_verdict(lab, servi
     assert await hear(service, wrong, wrong) + await hear(service, wrong) == ["mismatch"] * 3
     verdicts = await lab.query(service, "SELECT verdict FROM evidence ORDER BY id")
     assert verdicts == [("mismatch",), ("duplicate",), ("duplicate",)]
+
+
+async def test_money_out_hears_objections_before_it_is_sent_again(lab, service, monkeypatch):
+    late_news = {}
+
+    async def hear_objections(*_):
+        late_news[attempt().id] = "NOT_REFUNDABLE"
+
+    async def objections(*_):
+        return late_news
+
+    monkeypatch.setattr("sparelane.provider.dispatch.hear_objections", hear_objections)
+    await store(service, attempt(status="UNKNOWN"), "send")
+    serve(service, provider := Provider(), CHARGES._replace(pays_out=True, objections=objections))
+    async with lab.running(service):
+        await until(lambda: provider.calls)
+    assert [action for action, _ in provider.calls] == ["cancel"]
