@@ -17,6 +17,7 @@ from sparelane_cli.audit.balances import check_provider_balance
 from sparelane_cli.audit.books import Books, Entry, Line
 from sparelane_cli.audit.facts import Facts
 from sparelane_cli.audit.once import check_overlaps
+from sparelane_cli.audit.payouts import check_sent
 
 
 def facts(**given):
@@ -87,3 +88,11 @@ def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is
         refunds=[Refund(created_at=NOW + days * DAY, parts=[part])],
     )
     assert [each.code for each in check_overlaps(read)] == ["CHARGED_TWICE"] * is_found
+
+
+@pytest.mark.parametrize(("provider", "is_found"), [("stripe", False), ("sandbox", True)])
+def test_only_stripe_tells_a_payout_that_came_back_as_one_that_failed(provider, is_found):
+    entry = Entry("po_x", "po", "mer", "", 100, 0, "", "", "reversed", NOW, NOW, NOW)
+    payout = Payout(id="po", merchant_id="mer", state="FAILED", provider=provider, amount_cents=100)
+    read = facts(books=Books([provider], payouts=[entry]), payouts={"po": payout})
+    assert [each.code for each in check_sent(read)] == ["PAYOUT_DIFFERS"] * is_found

@@ -17,6 +17,7 @@ FAILED_ONCE = {
     156: "as 119",
     158: "the audit forgot that a refund which came back had made room for a charge",
     170: "the audit missed the fee for a payout that Stripe returned",
+    185: "the audit expected news of a return from Stripe, which tells it as a failure",
     218: "a cancellation was taken for lost when a payment made elsewhere was reversed",
     366: "the audit expected the fee for a payout at Stripe before its line had been read",
     581: "as 218",

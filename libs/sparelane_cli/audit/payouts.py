@@ -29,6 +29,9 @@ def check_sent(facts: Facts) -> Iterator[Violation]:
         if not entries and not facts.is_in_books(each.provider):
             continue
         status = entries[0].status if entries else ""
+        # Stripe says only that it failed, also of one that it had paid before anybody heard.
+        if (each.provider, each.state, status) == ("stripe", "FAILED", "reversed"):
+            status = "declined"
         ended_alike = status in _AT_PROVIDER[each.state] or facts.is_excused(each.id, status)
         same = each.id in facts.in_conflict or all(_is_same(facts, each, e) for e in entries)
         if len(entries) > 1:
