@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from typing import Final
 
 import msgspec
-import sqlalchemy as sa
 from cryptography.fernet import Fernet
 from google.protobuf import descriptor_pool
 from google.protobuf.message import Message
@@ -18,7 +17,7 @@ from sparelane.refusal import Refusal
 from sparelane.rows import Row, replace
 from sparelane.runtime import personal
 from sparelane.runtime.database import Tx
-from sparelane.runtime.tables import Table
+from sparelane.runtime.tables import Table, holds_any
 
 Result = Message | Refusal
 
@@ -110,8 +109,7 @@ class Memory:
     async def erase(self, tx: Tx, ids: Collection[str]) -> None:
         """A replay still says what was done, lest it be done again, but no longer for whom."""
         wanted, rewritten = set(ids), []
-        about = REMEMBERED.c.about_ids.has_any(sa.literal(list(wanted), sa.ARRAY(sa.Text)))
-        for first in await REMEMBERED.lock(tx, about):
+        for first in await REMEMBERED.lock(tx, holds_any(REMEMBERED.c.about_ids, wanted)):
             kind = descriptor_pool.Default().FindMessageTypeByName(first.answer_type)
             results = self._open(first, GetMessageClass(kind))
             for about_id, result in zip(first.about_ids, results, strict=True):

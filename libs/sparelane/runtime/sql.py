@@ -45,6 +45,13 @@ class Statement:
         return [row[0] for row in await self.rows(db, **values)]
 
 
+def array(name: str, item: sa.types.TypeEngine[Any]) -> sa.ColumnElement[Any]:
+    """A parameter that the planner cannot see into. Else it plans afresh for every short array."""
+    return sa.cast(
+        sa.select(sa.bindparam(name, type_=sa.ARRAY(item))).scalar_subquery(), sa.ARRAY(item)
+    )
+
+
 def among(column: sa.ColumnElement[Any], name: str = "values") -> sa.ColumnElement[bool]:
-    """For a Statement: whether the column holds one of the values given under `name`."""
-    return column == sa.any_(sa.bindparam(name, type_=sa.ARRAY(column.type)))
+    """For a Statement: whether the column holds one of those given under `name`."""
+    return column == sa.any_(array(name, column.type))

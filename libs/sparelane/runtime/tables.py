@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Final, Generic, TypeVar, cast
 
 import msgspec
@@ -12,7 +12,7 @@ from sqlalchemy.dialects import postgresql
 
 from sparelane.rows import Row, astuple
 from sparelane.runtime.database import Tx
-from sparelane.runtime.sql import DIALECT, Statement, among, raw
+from sparelane.runtime.sql import DIALECT, Statement, among, array, raw
 
 R = TypeVar("R", bound=Row)
 Condition = sa.ColumnElement[bool]
@@ -38,6 +38,11 @@ _SQL_TYPES: dict[type[inspect.Type], sa.types.TypeEngine[Any]] = {
 def any_of(column: sa.ColumnElement[Any], values: Iterable[object]) -> Condition:
     """Unlike IN, one prepared statement for any number of values."""
     return column == sa.any_(sa.literal(list(values), postgresql.ARRAY(column.type)))
+
+
+def holds_any(column: sa.ColumnElement[Any], values: Iterable[str]) -> Condition:
+    """For a column that holds a list of text."""
+    return column.bool_op("?|")(sa.literal(list(values), postgresql.ARRAY(sa.Text)))
 
 
 def any_pair(
@@ -147,9 +152,13 @@ class Table(Generic[R]):
         await self.insert(tx, [row for key, row in rows.items() if key not in loaded])
 
     async def delete(self, tx: Tx, keys: Collection[object]) -> None:
-        (key,) = self.key
         if keys:
-            await raw(tx.db).execute(f"DELETE FROM {self.name} WHERE {key} = ANY($1)", list(keys))
+            await self._deleting.rows(tx.db, values=list(keys))
+
+    @cached_property
+    def _deleting(self) -> Statement:
+        (key,) = self.key
+        return Statement(sa.delete(self.sql).where(among(self.c[key])))
 
     def _convert(self, rows: Iterable[Iterable[object]]) -> list[R]:
         return cast(list[R], msgspec.convert(list(map(tuple, rows)), self._rows))
@@ -177,7 +186,7 @@ class Table(Generic[R]):
         if isinstance(by, str):
             query = self.query(among(self.c[by]))
         else:
-            arrays = (sa.bindparam(n, type_=sa.ARRAY(sa.Text)) for n in ("firsts", "seconds"))
+            arrays = (array(n, sa.Text()) for n in ("firsts", "seconds"))
             query = self.query(_in_pairs(self.c[by[0]], self.c[by[1]], arrays))
         return Statement(query.with_for_update(key_share=True) if lock else query)
 
@@ -202,7 +211,9 @@ class Table(Generic[R]):
             name: f"CASE cardinality({array}) WHEN 1 THEN ({array})[1] ELSE given.{name} END"
             for name, array in arrays.items()
         }
-        given = f"unnest({', '.join(arrays.values())}) AS given({', '.join(names)})"
+        # Hidden from the planner, as in `array`.
+        hidden = (f"(SELECT {each})" for each in arrays.values())
+        given = f"unnest({', '.join(hidden)}) AS given({', '.join(names)})"
         return given, values | {names[0]: f"given.{names[0]}"}
 
 

@@ -27,8 +27,8 @@ _OF_BILLS: Final[Mapping[str, Mapping[str, str]]] = {
     },
     "notifier": {"notices": "", "feed": "subject_id LIKE 'bill%'", "webhook_deliveries": ""},
     "reconciler": {
-        "timeline": "id IN (SELECT min(id) FROM timeline WHERE subject_id LIKE 'bill%'"
-        " GROUP BY subject_id)",
+        "timeline": "id IN (SELECT min(id) FROM timeline, jsonb_array_elements_text(subject_ids) s"
+        " WHERE s LIKE 'bill%' GROUP BY s)",
         "cases": "subject_id LIKE 'bill%'",
     },
     "payouts": {"refunds": "", "disbursements": "kind = 'refund'"},
@@ -55,6 +55,8 @@ def _copied(table: str, column: str, is_text: bool) -> str:
         return "posted_at - interval '1 minute' + n * interval '1 microsecond'"
     if (table, column) == ("feed", "id") or (table, column) == ("webhook_deliveries", "event_id"):
         return f"{column} || n_tag"
+    if column == "subject_ids":
+        return "regexp_replace(subject_ids::text, '_[0-9a-f]{6}', '_' || n_tag, 'g')::jsonb"
     if is_text and column in _IDS:
         changed = f"overlay({column} PLACING {number}_tag FROM strpos({column}, '_') + 1)"
     elif is_text and column in _REFERENCES:

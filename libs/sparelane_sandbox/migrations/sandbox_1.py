@@ -40,6 +40,7 @@ def upgrade() -> None:
         settles_at timestamptz,
         due_at timestamptz CHECK (due_at IS NOT DISTINCT FROM least(turns_at, settles_at))
     );
+    CALL often_updated('payments');
     CREATE INDEX ON payments (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON payments (merchant_id, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX ON payments (authenticate_url) WHERE authenticate_url != '';

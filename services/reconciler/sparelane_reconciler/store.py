@@ -41,10 +41,10 @@ class Note(Row):
 
 
 class Chapter(Row):
-    """The events of one subject that came in one batch. One row for them all is cheaper."""
+    """The events of a few subjects that came in one batch. Together they compress well."""
 
     id: int = 0
-    subject_id: str
+    subject_ids: tuple[str, ...]
     service: str
     # Of the last of them.
     sequence: int

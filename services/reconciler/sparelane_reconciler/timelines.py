@@ -7,6 +7,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 from google.protobuf import descriptor_pool, message_factory
 
+from sparelane.batches import batches
 from sparelane.core.v1.core_pb2 import Event, Events
 from sparelane.core.v1.recovery_pb2 import ReadKeptEventsRequest
 from sparelane.reconciler.v1.reconciler_pb2 import Timeline
@@ -14,6 +15,7 @@ from sparelane.refusal import Refusal
 from sparelane.runtime import telemetry
 from sparelane.runtime.auth import Caller
 from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.tables import holds_any
 from sparelane_reconciler.store import CHAPTERS, Chapter
 
 # Requests between services, whose effects have events of their own.
@@ -27,21 +29,25 @@ _UNTOLD: Final = (
 )
 # One of requests can hold thousands of ids, and a message is limited to 32 MB.
 _CHAPTERS_MAX: Final = 50
+# Of a chapter. A story reads the whole of each chapter that it is in.
+_SUBJECTS_MAX: Final = 20
 
 
 async def keep_events(service: str, tx: Tx, events: list[Event]) -> None:
     by_subject = defaultdict(list)
     for event in events:
         by_subject[event.subject_id].append(event)
-    chapters = [
-        Chapter(
-            subject_id=subject_id,
-            service=service,
-            sequence=own[-1].sequence,
-            events=Events(events=own).SerializeToString(),
+    chapters = []
+    for subject_ids in batches(by_subject, _SUBJECTS_MAX):
+        theirs = [event for each in subject_ids for event in by_subject[each]]
+        chapters.append(
+            Chapter(
+                subject_ids=tuple(subject_ids),
+                service=service,
+                sequence=max(by_subject[each][-1].sequence for each in subject_ids),
+                events=Events(events=theirs).SerializeToString(),
+            )
         )
-        for subject_id, own in by_subject.items()
-    ]
     await CHAPTERS.insert(tx, chapters)
 
 
@@ -61,12 +67,12 @@ async def read_kept(
 
 
 async def read_story(tx: Tx, subject_ids: Collection[str]) -> list[Timeline.Entry]:
-    chapters = await CHAPTERS.having(tx, "subject_id", subject_ids)
+    chapters = await CHAPTERS.select(tx, holds_any(CHAPTERS.c.subject_ids, subject_ids))
     told = [
         (chapter.service, event)
         for chapter in chapters
         for event in Events.FromString(chapter.events).events
-        if not event.type.startswith(_UNTOLD)
+        if event.subject_id in subject_ids and not event.type.startswith(_UNTOLD)
     ]
     told.sort(key=lambda each: (each[1].occurred_at.ToNanoseconds(), each[1].recorded_micros))
     return [_entry(service, event) for service, event in told]

@@ -20,6 +20,13 @@ def upgrade() -> None:
             ' EXECUTE FUNCTION refuse_change()', history);
     END $$;
 
+    -- A batch updates a page's rows together. Where the new versions fit on that page, the WAL
+    -- holds only what has changed, and the next batch takes the old ones' room without a vacuum.
+    CREATE PROCEDURE often_updated(rows regclass) LANGUAGE plpgsql AS $$
+    BEGIN
+        EXECUTE format('ALTER TABLE %s SET (fillfactor = 45)', rows);
+    END $$;
+
     CREATE TABLE data_key_seals (id text PRIMARY KEY, sealed bytea NOT NULL);
 
     CREATE TABLE log_head (
@@ -71,10 +78,9 @@ def upgrade() -> None:
         last_sequence bigint PRIMARY KEY,
         previous_digest bytea NOT NULL,
         digest bytea NOT NULL,
-        events bytea NOT NULL
+        -- The default compression is slow, and would run while the head is locked.
+        events bytea COMPRESSION lz4 NOT NULL
     );
-    -- The default compression is slow, and would run while the head is locked.
-    ALTER TABLE log ALTER events SET STORAGE EXTERNAL;
     CALL append_only('log');
 
     CREATE TABLE cursors (

@@ -155,6 +155,7 @@ def upgrade() -> None:
         set_aside_cents bigint NOT NULL,
         disputed_cents bigint NOT NULL CHECK (disputed_cents >= 0)
     );
+    CALL often_updated('attempts');
     CREATE UNIQUE INDEX one_live_attempt_per_bill ON attempts (subject_id)
         WHERE status IN ('CREATED', 'SUBMITTED', 'UNKNOWN', 'PENDING');
     CREATE INDEX ON attempts (coalesce(nullif(fingerprint, ''), destination), created_at)

@@ -107,6 +107,7 @@ def upgrade() -> None:
         UNIQUE (external_id, merchant_id),
         CONSTRAINT one_lease_at_a_time CHECK (lease_at IS NULL OR lease = '')
     );
+    CALL often_updated('bills');
     CREATE INDEX ON bills (merchant_id, state, id);
     CREATE INDEX ON bills (state, id);
     CREATE INDEX ON bills (updated_at);

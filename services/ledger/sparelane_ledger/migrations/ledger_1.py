@@ -43,6 +43,7 @@ def upgrade() -> None:
         due_at timestamptz,
         CONSTRAINT only_settled_money_is_released CHECK (settled OR NOT released)
     );
+    CALL often_updated('collections');
     CREATE INDEX ON collections (merchant_id, id);
     CREATE INDEX ON collections (state, id);
     CREATE INDEX ON collections (bill_id);

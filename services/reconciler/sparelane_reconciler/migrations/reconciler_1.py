@@ -103,14 +103,15 @@ def upgrade() -> None:
     CREATE UNIQUE INDEX one_gathering_incident ON incidents (provider, cause) WHERE gathering;
 
     CREATE TABLE timeline (
-        id bigint GENERATED ALWAYS AS IDENTITY,
-        subject_id text NOT NULL,
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        subject_ids jsonb COMPRESSION lz4 NOT NULL,
         service text NOT NULL,
         sequence bigint NOT NULL,
-        events bytea NOT NULL,
-        PRIMARY KEY (subject_id, id)
+        events bytea COMPRESSION lz4 NOT NULL
     );
-    ALTER TABLE timeline ALTER events SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
+    ALTER TABLE timeline ALTER events SET STORAGE MAIN;
+    -- Every read goes through the pending list, so it is kept short.
+    CREATE INDEX ON timeline USING gin (subject_ids) WITH (gin_pending_list_limit = 512);
     CALL append_only('timeline');
 
     CREATE TABLE report_readers (
