@@ -1,7 +1,6 @@
 """Messages as the JSON that REST answers and webhooks carry."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import cache
 from operator import attrgetter
 from typing import Any, Final
@@ -11,7 +10,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from sparelane.core.v1.core_pb2 import Error
-from sparelane.messages import is_date
+from sparelane.messages import instant, is_date
 
 TIMESTAMP: Final = "google.protobuf.Timestamp"
 ANY: Final = "google.protobuf.Any"
@@ -28,9 +27,7 @@ def in_oneof(field: Any) -> bool:
 def writer(message: Any, write_error: Write | None = None) -> Write:
     """Turns a message into plain values. Cents stay numbers, and an Any is what it holds."""
     if message.full_name == TIMESTAMP:
-        return lambda time: datetime.fromtimestamp(time.seconds, UTC).replace(
-            microsecond=time.nanos // 1000
-        )
+        return instant
     if message.full_name == ANY:
         return lambda packed: _unpacker(packed.type_url)(packed.value)
     if message is Error.DESCRIPTOR and write_error:

@@ -42,12 +42,18 @@ def from_message(kind: type[R], message: Message, /, **given: object) -> R:
     return kind(**values, **given)
 
 
-# The rows of a batch share most of their times.
-@lru_cache(256)
 def timestamp(time: datetime) -> Timestamp:
     converted = Timestamp()
     converted.FromDatetime(time)
     return converted
+
+
+# The rows of a batch share most of their times.
+@lru_cache(256)
+def time_fields(time: datetime) -> dict[str, int]:
+    """For a message's constructor, which takes these in half the time of a Timestamp."""
+    converted = timestamp(time)
+    return {"seconds": converted.seconds, "nanos": converted.nanos}
 
 
 @cache
@@ -57,7 +63,7 @@ def _shared_fields(
     fields = [field for field in message.fields if hasattr(row, field.name)]
     names = [field.name for field in fields]
     converted: list[tuple[str, Callable[[Any], object]]] = [
-        (field.name, date.isoformat if is_date(field) else timestamp)
+        (field.name, date.isoformat if is_date(field) else time_fields)
         for field in fields
         if is_date(field) or field.message_type is Timestamp.DESCRIPTOR
     ]

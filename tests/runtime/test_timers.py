@@ -1,9 +1,11 @@
 from datetime import datetime, timedelta
 from functools import partial
 
+import pytest
 from samples import NOW
 
 from sparelane.rows import Row, replace
+from sparelane.runtime import courtesy
 from sparelane.runtime.tables import SLEEP_SECONDS_MAX, Table
 from sparelane.runtime.timers import BATCH_SIZE_MAX, Due, Timer
 
@@ -17,7 +19,7 @@ class Job(Row):
 JOBS = Table("jobs", Job)
 
 
-async def run_timer(lab, jobs, poison=None):
+async def run_timer(lab, jobs, poison=None, items_called=0):
     """The batches that were done, and the jobs that are left."""
     service = await lab.service("notifier")
     await lab.query(service, "CREATE TABLE jobs (id text, merchant_id text, due_at timestamptz)")
@@ -30,6 +32,7 @@ async def run_timer(lab, jobs, poison=None):
         batches.append(due)
 
     timer = Timer(service.database, Due(JOBS, "due_at"), handle, None)
+    service.database.courtesy.note_call(items_called)
     while not await timer.step():
         pass
     left = await service.database.transact(lambda tx: JOBS.select(tx, JOBS.c.due_at.is_not(None)))
@@ -44,6 +47,14 @@ async def test_a_small_merchant_does_not_wait_for_a_large_one(lab):
     assert small in batches[1]
     assert sum(map(len, batches)) == len(large) + 1
     assert left == [later]
+
+
+@pytest.mark.parametrize(("items_called", "sizes"), [(1, [70]), (100, [32, 32, 6])])
+async def test_batches_are_small_while_callers_are_busy(lab, monkeypatch, items_called, sizes):
+    monkeypatch.setattr(courtesy, "_BUSY_SECONDS", 3600)
+    jobs = [Job(id=str(n), merchant_id="a") for n in range(70)]
+    batches, _ = await run_timer(lab, jobs, items_called=items_called)
+    assert list(map(len, batches)) == sizes
 
 
 async def test_only_work_that_is_near_wakes_its_timer(lab):

@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 import msgspec
 from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.message_factory import GetMessageClass
 
 from sparelane.messages import optional_instant
 from sparelane.payments.v1.payments_pb2 import Observation
@@ -50,11 +52,16 @@ class Head(NamedTuple):
 
 
 # The link to authenticate lets its holder act as the payer.
-_NOT_IN_MORE: Final = frozenset([*Evidence.__annotations__, "authenticate_url"])
+_IN_MORE: Final[dict[object, str]] = {
+    field: field.name
+    for field in Observation.DESCRIPTOR.fields
+    if field.name not in (*Evidence.__annotations__, "authenticate_url")
+}
 # These are kept only where they differ from the payment's own.
 _PROTECTED: Final = frozenset(["kind", "currency", "provider"])
 # Even then not these, which may be another tenant's.
 _PRIVATE: Final = frozenset(["merchant_id", "payer_id", "destination"])
+_TIMES: Final = frozenset(["effective_at", "observed_at", "submitted_at"])
 # What the evidence decides.
 _REPLAYED: Final[dict[str, Any]] = {
     "status": "CREATED",
@@ -78,15 +85,15 @@ def link_of(
     """`known` is what else the rules were told, so that a replay can tell them the same."""
     more: dict[str, object] = {name: value for name, value in known.items() if value}
     for field, value in seen.ListFields():
-        if (name := field.name) in _PRIVATE or name in _PROTECTED:
+        if (name := _IN_MORE.get(field)) is None:
+            continue
+        if name in _PRIVATE or name in _PROTECTED:
             if value != getattr(before, name):
                 more[name] = "(another)" if name in _PRIVATE else value
-        elif name not in _NOT_IN_MORE:
-            more[name] = (
-                MessageToDict(value, preserving_proto_field_name=True)
-                if field.message_type
-                else value
-            )
+        elif field.message_type:
+            more[name] = _json_of(field.message_type, value.SerializeToString())
+        else:
+            more[name] = value
     return Evidence(
         payment_id=before.id,
         state=seen.state,
@@ -107,13 +114,20 @@ def link_of(
     )
 
 
+# A report's lines share their times.
+@lru_cache(64)
+def _json_of(kind: Any, message: bytes) -> object:
+    return MessageToDict(
+        GetMessageClass(kind).FromString(message), preserving_proto_field_name=True
+    )
+
+
 def text_of(link: Evidence) -> bytes:
     """What is hashed. Stored chains depend on every byte of this form."""
-    content = {
-        name: value.astimezone(UTC) if isinstance(value, datetime) else value
-        for name, value in fields_of(link).items()
-        if value is not None and value != "" and name != "hash"
-    }
+    content = {name: value for name, value in fields_of(link).items() if value or value == 0}
+    content.pop("hash", None)
+    for name in content.keys() & _TIMES:
+        content[name] = content[name].astimezone(UTC)
     if link.more:
         content["more"] = msgspec.Raw(link.more)
     return msgspec.json.encode(content)

@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
+from functools import cache
 from typing import Final, Generic, NamedTuple
+
+import sqlalchemy as sa
 
 from sparelane.messages import to_message
 from sparelane.payments.v1.payments_pb2 import Observation, Watch
@@ -14,7 +17,7 @@ from sparelane.provider.payment import ABANDONED, LIVE, Action, Move, P, unresol
 from sparelane.provider.store import CALLS, EVIDENCE, Call, lane_of, tell_missing
 from sparelane.rows import replace
 from sparelane.runtime.database import Tx
-from sparelane.runtime.sql import Statement, among, raw
+from sparelane.runtime.sql import Statement, among
 from sparelane.runtime.tables import Table
 
 _LINKS: Final = Statement(
@@ -22,6 +25,12 @@ _LINKS: Final = Statement(
         *EVIDENCE.c["payment_id", "id", "hash", "event_id", "digest", "verdict"]
     )
 )
+
+
+@cache
+def _locking(table: Table[P]) -> Statement:
+    rows = table.query(among(table.c.subject_id)).with_only_columns(table.c.id).with_for_update()
+    return Statement(sa.select(sa.func.count()).select_from(rows.subquery()))
 
 
 class Desk(Generic[P]):
@@ -134,11 +143,8 @@ class Owner(NamedTuple, Generic[P]):
     @asynccontextmanager
     async def desk(self, tx: Tx, subject_ids: Iterable[str]) -> AsyncIterator[Desk[P]]:
         """Locks all the payments of those subjects, and writes what is done to them."""
-        await raw(tx.db).execute(
-            f"SELECT count(*) FROM (SELECT FROM {self.table.name}"
-            " WHERE subject_id = ANY($1) ORDER BY id FOR UPDATE) locked",
-            subjects := set(subject_ids),
-        )
+        if subjects := set(subject_ids):
+            await _locking(self.table).rows(tx.db, values=subjects)
         # Read afresh: the last holder of a subject's locks may have added a payment to it.
         desk = Desk(tx, await self.table.having(tx, "subject_id", subjects))
         loaded = dict(desk.payments)

@@ -102,18 +102,26 @@ class Dispatcher(Generic[P]):
                 may_claim = not self._rests_on_ledger or not seconds
                 if self._rests_on_ledger and may_claim:
                     await hear_objections(self._service, None)
-                # Before the claim, so that a payment never waits once it is SUBMITTED.
-                allowed = await self._rate.take(self._capacity - len(self._in_flight))
-                woken.clear()
-                seconds = 0.0
-                async with self._claiming, self._due.isolating(self._service.database):
-                    claim = partial(self._claim, allowed, may_claim)
-                    claimed, seconds = await self._transact(claim)
-                    self._rate.give_back(allowed - len(claimed))
-                    for each in claimed:
-                        self._in_flight[each.call.id] = asyncio.create_task(self._make(each))
-                if seconds:
+                if seconds := await self._start_calls(woken, may_claim):
                     await wait(woken, seconds)
+
+    async def _start_calls(self, woken: asyncio.Event, may_claim: bool) -> float:
+        """Gives how long there is nothing to do."""
+        # Before the claim, so that a payment never waits once it is SUBMITTED.
+        allowed = await self._rate.take(self._capacity - len(self._in_flight))
+        woken.clear()
+        database, seconds = self._service.database, 0.0
+        async with (
+            database.courtesy.turn(allowed) as turn,
+            self._claiming,
+            self._due.isolating(database),
+        ):
+            claimed, seconds = await self._transact(partial(self._claim, turn.most, may_claim))
+            turn.taken = len(claimed)
+            self._rate.give_back(allowed - turn.taken)
+            for each in claimed:
+                self._in_flight[each.call.id] = asyncio.create_task(self._make(each))
+        return seconds
 
     async def drain(self) -> None:
         """Claims no more, and stores the answers in flight, so that a stop leaves none UNKNOWN."""

@@ -1,7 +1,10 @@
 """Stores what a provider says, by any road, together with its consequences."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Generic, NamedTuple
+
+import sqlalchemy as sa
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.messages import to_message
@@ -14,7 +17,8 @@ from sparelane.provider.payment import ABANDONED, RESTORED, Action, P, unresolve
 from sparelane.provider.remittance import item_of
 from sparelane.provider.store import STRAYS, Stray
 from sparelane.runtime.database import Tx
-from sparelane.runtime.sql import raw
+from sparelane.runtime.sql import Statement, among
+from sparelane.runtime.tables import Table, constant
 
 
 class Heard(NamedTuple):
@@ -24,17 +28,20 @@ class Heard(NamedTuple):
     checking: str = ""
 
 
+@cache
+def _finding(table: Table[P]) -> Statement:
+    reference = table.c.provider_reference
+    # The last condition is that of a partial index, so that PostgreSQL can use it.
+    is_named = among(table.c.id) | among(reference, "references") & (reference != constant(""))
+    return Statement(sa.select(table.c.id, table.c.subject_id).where(is_named))
+
+
 async def observe(tx: Tx, owner: Owner[P], batch: Sequence[Heard]) -> list[str]:
     """Gives a verdict for each. An event that comes again gets the verdict that it got first."""
     references = {heard.seen.reference for heard in batch} - {""}
     strays = await STRAYS.having(tx, "reference", references, lock=True)
-    # The last condition is that of a partial index, so that PostgreSQL can use it.
-    known = await raw(tx.db).fetch(
-        f"SELECT id, subject_id FROM {owner.table.name}"
-        " WHERE id = ANY($1) OR provider_reference = ANY($2) AND provider_reference != ''",
-        {heard.seen.payment_id for heard in batch},
-        references,
-    )
+    ids = {heard.seen.payment_id for heard in batch}
+    known = await _finding(owner.table).rows(tx.db, values=ids, references=references)
 
     async with owner.desk(tx, (subject_id for _, subject_id in known)) as desk:
         hearing = _Hearing(desk, await desk.read_chains(each for each, _ in known))

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Final, NamedTuple
+from typing import Final
 
 from sparelane.core.v1.core_pb2 import Cause, Event, Events, LogEntry
 from sparelane.core.v1.runtime_pb2 import ReadEventsRequest
@@ -40,7 +40,7 @@ _BUSY_EVENTS: Final = 100
 _GATHER_SECONDS: Final = 0.25
 # So many commits for callers in so short a time are a stream. A transaction in every service for
 # each would take most of the CPU from those callers, so events gather for as long, or until a lull.
-_STREAM_REQUESTS: Final = 4
+_STREAM_REQUESTS: Final = 8
 _STREAM_SECONDS: Final = 0.5
 _LULL_SECONDS: Final = 0.05
 
@@ -56,7 +56,7 @@ class Cursor(Row):
 CURSORS: Final = Table("cursors", Cursor, key=["producer"])
 
 
-class Numbered(NamedTuple):
+class Numbered(Row):
     event: Event
     entry: LogEntry
 
@@ -69,8 +69,8 @@ class LogDiverged(Exception):
     """The producer's log is not the one that was being read, as when its database is made anew."""
 
 
-def is_among(event: Event, types: Container[str]) -> bool:
-    return event.type in types or ANY_TYPE in types
+def of_types(events: list[Event], types: Container[str]) -> list[Event]:
+    return events if ANY_TYPE in types else [event for event in events if event.type in types]
 
 
 class Consumer:
@@ -194,7 +194,7 @@ class Consumer:
         return cursor
 
     def wants(self, event: Event) -> bool:
-        return is_among(event, self.types)
+        return bool(of_types([event], self.types))
 
     @staticmethod
     def _take(entries: deque[LogEntry]) -> list[Numbered]:
@@ -207,7 +207,7 @@ class Consumer:
             events = Events.FromString(entry.events).events
             for sequence, event in enumerate(events, entry.first_sequence):
                 event.sequence = sequence
-                batch.append(Numbered(event, entry))
+                batch.append(Numbered(event=event, entry=entry))
         return batch
 
     async def _apply(self, batch: list[Numbered]) -> None:
@@ -238,9 +238,9 @@ class Consumer:
         epoch = batch[0].entry.epoch
         if cursor.epoch.partition("@")[0] not in ("", epoch.partition("@")[0]):
             raise LogDiverged(f"{self.producer} has begun another log")
-        if not (batch := [each for each in batch if each.event.sequence > cursor.sequence]):
+        if not (batch := batch[max(cursor.sequence + 1 - batch[0].event.sequence, 0) :]):
             return
-        event, entry = batch[0]
+        event, entry = batch[0].event, batch[0].entry
         if event.sequence != cursor.sequence + 1:
             raise _Gap
         link = entry.previous_digest if event.sequence == entry.first_sequence else entry.digest
@@ -250,13 +250,14 @@ class Consumer:
         if link != cursor.digest and not is_restored:
             raise LogDiverged(f"event {event.sequence} of {self.producer} does not follow the last")
 
-        if wanted := [each.event for each in batch if self.wants(each.event)]:
+        if wanted := of_types([each.event for each in batch], self.types):
             held = {event.subject_id} if error else await parking.parked_subjects(self.producer, tx)
-            await parking.park(
-                tx, self.producer, (e for e in wanted if e.subject_id in held), error
-            )
-            await self._handle([each for each in wanted if each.subject_id not in held], tx)
-        event, entry = batch[-1]
+            if held:
+                waiting = (each for each in wanted if each.subject_id in held)
+                await parking.park(tx, self.producer, waiting, error)
+                wanted = [each for each in wanted if each.subject_id not in held]
+            await self._handle(wanted, tx)
+        event, entry = batch[-1].event, batch[-1].entry
         tx.cause = Cause(producer=self.producer, sequence=event.sequence)
         moved = Cursor(
             producer=self.producer, epoch=entry.epoch, sequence=event.sequence, digest=entry.digest
@@ -266,7 +267,7 @@ class Consumer:
     async def _handle(self, events: list[Event], tx: Tx) -> None:
         tx.trace.follow(events)
         for types, handle in self._handlers:
-            if matching := [event for event in events if is_among(event, types)]:
+            if matching := of_types(events, types):
                 await handle(tx, matching)
 
     async def _retry_parked(self) -> None:

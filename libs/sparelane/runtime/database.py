@@ -1,9 +1,10 @@
 """Transactions: a change, its events and its wake-ups commit together or not at all."""
 
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -13,11 +14,12 @@ from sqlalchemy.event import listen
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from sparelane.core.v1.core_pb2 import Cause, Concern, Event
+from sparelane.core.v1.core_pb2 import Cause, Concern
 from sparelane.ids import rising_micros
-from sparelane.messages import timestamp
+from sparelane.messages import time_fields
 from sparelane.runtime import counts, log, logs, metrics
 from sparelane.runtime.clock import Clock, SandboxClock
+from sparelane.runtime.courtesy import Courtesy
 from sparelane.runtime.faults import sql_state
 from sparelane.runtime.keepalive import KEEPALIVE
 from sparelane.runtime.sql import raw
@@ -33,6 +35,10 @@ LOG_GREW: Final = "log"
 _LOST_RACE: Final = ("40P01", "23505", "40001")
 _TRIES_MAX: Final = 5
 _VOUCHED: Final = "vouched"
+_SPENT: Final = "seconds on these plans"
+# PostgreSQL keeps a plan until its tables are next analysed, and one made for an empty table may
+# use any index. Plans are made again after this much work, which bounds what a bad one can cost.
+_PLAN_SECONDS: Final = 0.5
 
 _SESSION: Final = {
     # A frozen replica must not hold its locks for ever.
@@ -57,11 +63,11 @@ class Tx:
         # The events that it applies, if it is a consumer's.
         self.cause: Cause | None = None
         self._counted = counts.Counted()
-        self._events: list[Event] = []
-        self._occurred_at = timestamp(now)
+        self._log = log.Draft()
+        self._occurred_at = time_fields(now)
 
     def emit(self, event_type: str, data: Message, about: About) -> None:
-        event = Event(
+        event = self._log.add(
             type=event_type,
             occurred_at=self._occurred_at,
             merchant_id=about.merchant_id,
@@ -69,9 +75,8 @@ class Tx:
             traceparent=self.trace.record(event_type, about),
             recorded_micros=rising_micros(),
         )
-        event.data.type_url = f"type.googleapis.com/{data.DESCRIPTOR.full_name}"
-        event.data.value = data.SerializeToString()
-        self._events.append(event)
+        packed = event.data
+        packed.type_url, packed.value = _type_url(data.DESCRIPTOR), data.SerializeToString()
 
     def raise_case(
         self,
@@ -123,28 +128,33 @@ class Tx:
         async with self.db.begin_nested():
             result = await work(part := Tx(self.db, now or self.now))
         part._note_cause()
-        self._events += part._events
+        self._log.extend(part._log)
         self._counted.update(part._counted)
         self.woken |= part.woken
         self.on_commit += part.on_commit
         return result
 
     def _note_cause(self) -> None:
-        if self.cause and self._events:
-            self.cause.events = len(self._events)
-            self._events[0].cause.CopyFrom(self.cause)
+        if self.cause and self._log:
+            self.cause.events = len(self._log)
+            next(iter(self._log)).cause.CopyFrom(self.cause)
 
     async def flush(self) -> None:
         self._note_cause()
         if self._counted:
             await counts.add(self.db, self._counted, now=self.now)
             self.on_commit += (partial(metrics.add, *key, n) for key, n in self._counted.items())
-        if self._events:
+        if self._log:
             self.woken.add(LOG_GREW)
         if self.woken:
             await notify(self.db, self.woken)
         # Last, as it holds up the service's other writers.
-        await log.append(self.db, self._events)
+        await self._log.append_to(self.db)
+
+
+@cache
+def _type_url(message: Any) -> str:
+    return f"type.googleapis.com/{message.full_name}"
 
 
 async def notify(db: AsyncConnection, names: Iterable[str]) -> None:
@@ -183,9 +193,12 @@ def _replace_if_closed(connection: Any, *_: object) -> None:
 class Database:
     def __init__(self, url: str, clock: Clock) -> None:
         # Its statements each commit by themselves, unless they are inside `begin`.
-        self.engine = connect(url, _SESSION, isolation_level="AUTOCOMMIT")
+        self.engine = connect(
+            url, _SESSION, isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True
+        )
         listen(self.engine.sync_engine, "checkout", _replace_if_closed)
         self.clock = clock
+        self.courtesy = Courtesy()
         # Returns once a database that is in doubt has been vouched for, and else raises.
         self.vouch: Callable[[], Awaitable[None]] | None = None
         self._checks_connections = False
@@ -206,8 +219,11 @@ class Database:
         """A bare transaction. SQLAlchemy would begin one only with a statement of its own."""
         async with self.engine.connect() as db:
             driver, has_ended = raw(db), False
-            transaction = driver.transaction()
+            transaction, started = driver.transaction(), time.monotonic()
             try:
+                if (spent := db.info.get(_SPENT, 0)) > _PLAN_SECONDS:
+                    await driver.execute("DISCARD PLANS")
+                    spent = 0
                 await transaction.start()
                 try:
                     yield db
@@ -218,6 +234,7 @@ class Database:
                     raise
                 await (transaction.commit() if keep else transaction.rollback())
                 has_ended = True
+                db.info[_SPENT] = spent + time.monotonic() - started
             finally:
                 # After a cancellation, nobody knows what state the connection is in.
                 if not has_ended:

@@ -1,8 +1,8 @@
 """A service's event log in PostgreSQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -40,16 +40,44 @@ class Standing(NamedTuple):
     moved_lately: bool
 
 
-async def append(db: AsyncConnection, events: Sequence[Event]) -> None:
+class Draft:
+    """Events that have yet to be appended. Each is built inside its entry, and never copied."""
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self._entries: list[Events] = []
+        self._count = 0
+        self.extend(events)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Event]:
+        return (event for entry in self._entries for event in entry.events)
+
+    def add(self, **fields: Any) -> Event:
+        if not self._count % ENTRY_EVENTS_MAX:
+            self._entries.append(Events())
+            self._add = self._entries[-1].events.add
+        self._count += 1
+        return self._add(**fields)
+
+    def extend(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.add().CopyFrom(event)
+
+    async def append_to(self, db: AsyncConnection) -> None:
+        for entry in self._entries:
+            await _append(db, entry)
+
+
+async def _append(db: AsyncConnection, entry: Events) -> None:
     """The head stays locked until the commit, so numbers have no gaps and follow commit order."""
-    for start in range(0, len(events), ENTRY_EVENTS_MAX):
-        entry = events[start : start + ENTRY_EVENTS_MAX]
-        content = Events(events=entry).SerializeToString()
-        if len(content) > ENTRY_BYTES_MAX and len(entry) > 1:
-            await append(db, entry[: len(entry) // 2])
-            await append(db, entry[len(entry) // 2 :])
-        elif await raw(db).execute(_APPEND, len(entry), content) != "INSERT 0 1":
-            raise InDoubt
+    content, count = entry.SerializeToString(), len(entry.events)
+    if len(content) > ENTRY_BYTES_MAX and count > 1:
+        await _append(db, Events(events=entry.events[: count // 2]))
+        await _append(db, Events(events=entry.events[count // 2 :]))
+    elif await raw(db).execute(_APPEND, count, content) != "INSERT 0 1":
+        raise InDoubt
 
 
 async def read(db: AsyncConnection, *, after: int, limit: int) -> list[LogEntry]:

@@ -55,7 +55,7 @@ class Replay:
         _, head = await log.head(tx.db)
         tail = await self._read_tail(head, heard)
         await log.begin_epoch(tx.db, shared=head + len(tail))
-        await log.append(tx.db, tail)
+        await log.Draft(tail).append_to(tx.db)
         for events in _by_commit(tail):
             await self._redo_commit(events)
         await self._redo.finish(tx)

@@ -13,8 +13,8 @@ from sparelane.runtime.client import Client
 
 Sweep = Sequence[StatusResponse]
 
-_PAUSE_SECONDS_MAX: Final = 0.6
-_SHORT_SECONDS: Final = 1
+_PAUSE_SECONDS_MAX: Final = 0.1
+_WHOLE_SECONDS: Final = 2
 # A service that hangs is as good as down, and the others' figures should not wait for it.
 ANSWER_SECONDS: Final = 5
 
@@ -86,13 +86,13 @@ async def until_at_rest(client: Client, known: Sweep = ()) -> Sweep:
     One sweep is not enough: work may move to a service that was read from one that was not.
     `known` is an earlier sweep to start from.
     """
-    started = time.monotonic()
-    busy = _busy(known)
+    started = whole_at = time.monotonic()
+    asked = _busy(known)
     while True:
-        waited_seconds = time.monotonic() - started
+        if (now := time.monotonic()) > whole_at + _WHOLE_SECONDS:
+            asked, whole_at = [], now
         try:
-            # Most waits are short, and for one or two services. Only those are asked again.
-            answers = await sweep(client, busy if waited_seconds < _SHORT_SECONDS else ())
+            answers = await sweep(client, asked)
         except Refusal as refusal:
             if refusal.status != "UNAVAILABLE":
                 raise
@@ -100,14 +100,15 @@ async def until_at_rest(client: Client, known: Sweep = ()) -> Sweep:
         else:
             for restored in (each for each in answers if each.HasField("restore_found_at")):
                 raise Refusal("FAILED_PRECONDITION", "DATABASE_RESTORED", stopped(restored.service))
-            if not busy and not _busy(answers) and progress(answers) == progress(known):
+            if not asked and not _busy(answers) and progress(answers) == progress(known):
                 return answers
             known = list({status.service: status for status in (*known, *answers)}.values())
         busy = _busy(known)
-        if busy or not known:
-            # Sweeps take time from the work that they wait for, so a long wait makes fewer.
-            await asyncio.sleep(min(0.01 + waited_seconds / 8, _PAUSE_SECONDS_MAX))
+        # Asking takes time from the work, and there is no rest until any one of these is done.
+        asked = [name for name in busy if name in asked][:1] or busy
+        if len(asked) == 1 or not known:
+            await asyncio.sleep(min(0.005 + (now - started) / 8, _PAUSE_SECONDS_MAX))
 
 
-def _busy(statuses: Sweep) -> set[str]:
-    return {status.service for status in statuses if is_busy(status, statuses)}
+def _busy(statuses: Sweep) -> list[str]:
+    return [status.service for status in statuses if is_busy(status, statuses)]

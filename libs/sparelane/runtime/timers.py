@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Final, Generic
 
 import sqlalchemy as sa
@@ -130,16 +131,18 @@ class Timer(Generic[R]):
     async def step(self) -> float:
         """Does one batch, or says how long there is nothing to do."""
         seconds = 0.0
-        async with self._due.isolating(self._database):
-            rows, seconds = await self._database.transact(self._draw)
+        database = self._database
+        async with database.courtesy.turn(BATCH_SIZE_MAX) as turn, self._due.isolating(database):
+            rows, seconds = await database.transact(partial(self._draw, turn.most))
+            turn.taken = len(rows)
             if rows and self._prepare:
                 prepared = await self._prepare(rows)
-                await self._database.transact(lambda tx: self._handle(tx, prepared))
+                await database.transact(lambda tx: self._handle(tx, prepared))
         return seconds
 
-    async def _draw(self, tx: Tx) -> tuple[list[R], float]:
+    async def _draw(self, most: int, tx: Tx) -> tuple[list[R], float]:
         (next_at,) = await self._next_at.row(tx.db)
-        rows = await self._due.draw(tx) if next_at and next_at <= tx.now else []
+        rows = await self._due.draw(tx, most) if next_at and next_at <= tx.now else []
         if not rows:
             return [], sleep_seconds(self._database, now=tx.now, next_at=next_at)
         if not self._prepare:

@@ -116,6 +116,7 @@ class Writer:
         return answer  # type: ignore[no-any-return]
 
     async def _submit(self, caller: Caller, request: Any, items: list[Message]) -> list[Result]:
+        self._database.courtesy.note_call(len(items))
         # A merchant's keys share their idempotency keys, so a retry is safe across a rotation.
         owner = caller.agent_id or caller.merchant_id or caller.hands[0]
         key = request.idempotency_key and idempotency.stored_key(owner, request.idempotency_key)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Final
 
 import msgspec
@@ -24,11 +25,18 @@ async def measuring(pids: Mapping[str, int]) -> AsyncIterator[dict[str, Usage]]:
     """The figures are complete once the block ends. Each includes the process's children."""
     usages = {name: Usage() for name in pids}
 
+    @cache
+    def parent_of(process: psutil.Process) -> int | None:
+        parent: int | None = None
+        with suppress(psutil.NoSuchProcess):
+            parent = process.ppid()
+        return parent
+
     def sample() -> dict[str, float]:
-        processes = list(psutil.process_iter(["ppid"]))
+        processes = {each: parent_of(each) for each in psutil.process_iter()}
         cpu_seconds = {}
         for name, pid in pids.items():
-            family = [each for each in processes if pid in (each.pid, each.info["ppid"])]
+            family = [each for each, parent in processes.items() if pid in (each.pid, parent)]
             memory_bytes, largest_bytes, cpu_seconds[name] = _read(family)
             usage = usages[name]
             usage.peak_memory_mb = max(usage.peak_memory_mb, memory_bytes // 10**6)

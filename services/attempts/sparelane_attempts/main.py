@@ -12,6 +12,7 @@ from sparelane.provider.resolve import serve_corrections
 from sparelane.provider.serve import serve_payments
 from sparelane.runtime import contracts
 from sparelane.runtime.audit import check_guards
+from sparelane.runtime.database import Tx
 from sparelane.runtime.merchants import follow_gateway
 from sparelane.runtime.restore import RESTORED
 from sparelane.runtime.service import Service
@@ -81,7 +82,7 @@ def build(service: Service) -> None:
     service.read(pb.GetMandateRequest, mandate_views.get_mandate)
     service.read(pb.ListMandatesRequest, mandate_views.list_mandates)
     service.read(pb.ListMandateVersionsRequest, mandate_views.list_versions)
-    service.read(pb.CheckMandatesRequest, partial(mandate_views.check_mandates, providers))
+    service.read(pb.CheckMandatesRequest, partial(_check_mandates, service, providers))
     service.timer(MANDATES, "turn_at", mandates.turn_mandates)
 
     approvals = serve_agents(service, follow_gateway(service, policies.keep_versions))
@@ -104,6 +105,14 @@ def build(service: Service) -> None:
     _serve_setups(service, providers, tokens)
     serve_pauses(service)
     service.redo = redo.plan(providers)
+
+
+async def _check_mandates(
+    service: Service, providers: Providers, tx: Tx, request: pb.CheckMandatesRequest
+) -> pb.CheckMandatesResponse:
+    # Whoever has submitted these bills waits for the answer.
+    service.database.courtesy.note_call(len(request.bills))
+    return await mandate_views.check_mandates(providers, tx, request)
 
 
 def _serve_setups(service: Service, providers: Providers, tokens: Tokens) -> None:

@@ -94,12 +94,12 @@ class Carried(NamedTuple):
 
 async def allocate(tx: Tx, reservations: Many[Reservation]) -> dict[str, Carried]:
     """Gives each payout all its merchant's unpaid allocations."""
+    # No join: PostgreSQL expects few to be unpaid, and would try each against every payout.
     rows = await tx.db.exec_driver_sql(
         """
         WITH taken AS (
-            UPDATE allocations SET payout_id = payout.id
-            FROM unnest($1::text[], $2::text[]) payout(id, merchant_id)
-            WHERE allocations.merchant_id = payout.merchant_id AND payout_id = ''
+            UPDATE allocations SET payout_id = (SELECT jsonb_object($2, $1)) ->> merchant_id
+            WHERE merchant_id = ANY($2::text[]) AND payout_id = ''
             RETURNING payout_id, kind, gross_cents - fee_cents AS net_cents, bill_id, sampled_trace
         )
         SELECT payout_id, sum(net_cents)::bigint AS net_cents,

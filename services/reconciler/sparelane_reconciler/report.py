@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Final, NamedTuple
 
@@ -29,6 +30,8 @@ from sparelane_reconciler.store import LINES, READERS, STRAYS, ReportLine, Repor
 _RETRY: Final = timedelta(hours=1)
 # Of failed reads, an hour apart, after which a person is told.
 _FAILURES_MAX: Final = 24
+# What is read is stored once it comes to this many.
+_LINES_MAX: Final = 5000
 
 
 class Page(NamedTuple):
@@ -51,13 +54,37 @@ async def read_pages(
     async def read(reader: ReportReader) -> Page:
         if reader.provider not in adapters:
             return Page(reader, "Its profile is no longer in SPARELANE_PROVIDERS.", [])
+        adapter = adapters[reader.provider]
         try:
-            report = await adapters[reader.provider].read_report(reader.cursor)
+            report = await adapter.read_report(reader.cursor)
         except Refusal as refusal:
             return Page(reader, refusal.detail, [])
-        return Page(reader, report, await tell_owners(client, report.lines))
+        return Page(reader, *await _tell_and_read_on(adapter, client, report))
 
     return await asyncio.gather(*map(read, readers))
+
+
+async def _tell_and_read_on(
+    adapter: Reporting, client: Client, part: Report
+) -> tuple[Report, list[str]]:
+    """The owners hear each part while the next is read. Gives all the parts as one."""
+    lines: list[Observation] = []
+    verdicts: list[str] = []
+
+    async def following() -> Report | None:
+        # A failure is met again, and counted, once these lines are stored.
+        with suppress(Refusal):
+            if part.lines and not part.is_last and len(lines) < _LINES_MAX:
+                return await adapter.read_report(part.cursor)
+        return None
+
+    while True:
+        lines += part.lines
+        told, after = await asyncio.gather(tell_owners(client, part.lines), following())
+        verdicts += told
+        if after is None:
+            return part._replace(lines=lines), verdicts
+        part = after
 
 
 async def store_pages(tx: Tx, pages: list[Page]) -> None:
