@@ -1,9 +1,9 @@
 """Who is calling, and what that lets them do."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, Final, NamedTuple
 
 from cachetools import TTLCache
@@ -128,6 +128,10 @@ class Authenticator:
             for digest in digests
         }
         self._rates = Rates(settings.key_calls_per_second)
+        # The gateway puts its own look-up here, and so makes no call to itself.
+        self.look_up: Callable[[AuthenticateRequest], Awaitable[AuthenticateResponse]] = partial(
+            client.call, response=AuthenticateResponse, wait_for_ready=True
+        )
         self.forget()
 
     def service_with(self, key: str) -> str | None:
@@ -184,8 +188,7 @@ class Authenticator:
     async def _ask(self, digest: bytes) -> _Known | None:
         # An answer that a revocation overtakes goes into a cache that has been dropped.
         issued = self._issued
-        request = AuthenticateRequest(key_digest=digest)
-        answer = await self._client.call(request, AuthenticateResponse, wait_for_ready=True)
+        answer = await self.look_up(AuthenticateRequest(key_digest=digest))
         if not (key := answer.key).id:
             return None
         if key.role not in Key.Role.values():

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -14,9 +15,10 @@ from sparelane.messages import optional_instant, to_message
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime import auth
-from sparelane.runtime.database import Tx
+from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.merchants import SETTINGS
 from sparelane.runtime.reads import get, is_owned, page
+from sparelane.runtime.rpc import refusal_for
 from sparelane.runtime.tables import Table, any_of
 from sparelane.runtime.validation import invalid
 from sparelane.runtime.writes import Command
@@ -210,22 +212,30 @@ async def list_keys(tx: Tx, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
     return pb.ListKeysResponse(data=[_message(key, tx.now) for key in keys], next_cursor=cursor)
 
 
-async def authenticate(
-    root_id: str, tx: Tx, request: pb.AuthenticateRequest
+async def look_up(
+    database: Database, root_id: str, request: pb.AuthenticateRequest
 ) -> pb.AuthenticateResponse:
+    try:
+        return await database.transact(partial(_authenticate, root_id, request.key_digest))
+    except Exception as error:
+        raise refusal_for(error) from None
+
+
+async def _authenticate(root_id: str, digest: bytes, tx: Tx) -> pb.AuthenticateResponse:
     """A session is taken for the key that it stands for."""
-    c = KEYS.c
-    key_id = await sessions.key_id_of(tx, request.key_digest)
-    if key_id == root_id:
-        root = auth.ROOT
-        as_root = pb.Key(id=root.key_id, person=root.person)
-        return pb.AuthenticateResponse(
-            key=as_root, scopes=rules.SCOPES["ADMIN"], person_id=root.hands[0]
-        )
-    which = c.id == key_id if key_id else c.digest == request.key_digest
-    for key in await KEYS.select(tx, which, c.revoked_at.is_(None)):
-        shown = _message(key, tx.now)
-        return to_message(pb.AuthenticateResponse, key, key=shown, scopes=rules.SCOPES[key.role])
+    found = await KEYS.having(tx, "digest", [digest])
+    if not found and (key_id := await sessions.key_id_of(tx, digest)):
+        if key_id == root_id:
+            root = auth.ROOT
+            as_root = pb.Key(id=root.key_id, person=root.person)
+            return pb.AuthenticateResponse(
+                key=as_root, scopes=rules.SCOPES["ADMIN"], person_id=root.hands[0]
+            )
+        found = await KEYS.having(tx, "id", [key_id])
+    for key in found:
+        if not key.revoked_at:
+            shown, scopes = _message(key, tx.now), rules.SCOPES[key.role]
+            return to_message(pb.AuthenticateResponse, key, key=shown, scopes=scopes)
     return pb.AuthenticateResponse()
 
 

@@ -77,7 +77,8 @@ def _serve_people(service: Service, public_url: str) -> None:
     service.read(keys_pb2.GetKeyRequest, keys.get_key)
     service.read(keys_pb2.ListKeysRequest, keys.list_keys)
     root = sessions.root_id(service.settings)
-    service.read(keys_pb2.AuthenticateRequest, partial(keys.authenticate, root))
+    service.authenticator.look_up = look_up = partial(keys.look_up, service.database, root)
+    service.answer(keys_pb2.AuthenticateRequest, look_up)
     service.write(
         keys_pb2.CreateSignInLinkRequest, partial(sessions.create_links, public_url, root)
     )
