@@ -12,6 +12,7 @@ from sparelane.ledger.v1.ledger_pb2 import AccountBalance, Collection
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane.reconciler.v1.statements_pb2 import BankPosition
+from sparelane_cli.audit import kept
 from sparelane_cli.audit.authority import check_charges
 from sparelane_cli.audit.balances import check_provider_balance
 from sparelane_cli.audit.books import Books, Entry, Line
@@ -24,6 +25,10 @@ def facts(**given):
     names = ("bills", "mandates", "attempts", "payouts", "collections", "disputes")
     by_id = {name: {} for name in names}
     lists = dict.fromkeys(("refunds", "allocations", "accounts", "cases", "read_lines"), ())
+    kinds = {"bills": kept.Bill, "attempts": kept.Attempt, "collections": kept.Collection}
+    for name, kind in kinds.items():
+        given[name] = {key: kept.keep(kind, row) for key, row in given.get(name, {}).items()}
+    given["read_lines"] = [kept.keep(kept.ReadLine, row) for row in given.get("read_lines", ())]
     return Facts(bank=BankPosition(), **by_id | lists | given)
 
 

@@ -55,18 +55,24 @@ async def audit(
         for _ in range(_READINGS_MAX):
             facts, cause = None, "The stack kept moving while it was read."
             try:
-                own = await gather_own_violations(client)
-                facts = await gather_facts(client, ready.sandbox)
+                async with asyncio.TaskGroup() as reading:
+                    own = reading.create_task(gather_own_violations(client))
+                    read = reading.create_task(gather_facts(client, ready.sandbox))
+                facts = read.result()
             except* (Refusal, aiohttp.ClientError) as errors:
                 # Most likely a process is restarting, which the next wait sees through.
-                cause = f"The stack cannot be read: {errors.exceptions[0]}"
+                cause = f"The stack cannot be read: {_first(errors)}"
             before, rest = rest, await _rest(ready, client, wait_seconds)
             if facts and progress(before) == progress(rest):
-                found = own + [each for check in CHECKS for each in check(facts)]
+                found = own.result() + [each for check in CHECKS for each in check(facts)]
                 return sorted(found, key=lambda each: each.promise)
         raise Failure(cause)
     finally:
         await client.close()
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _rest(ready: Ready, client: Client, wait_seconds: float) -> Sweep:

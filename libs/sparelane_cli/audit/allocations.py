@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from sparelane.core.v1.runtime_pb2 import Violation
-from sparelane.ledger.v1.ledger_pb2 import Allocation, Collection
 from sparelane.money import dollars
 from sparelane_cli.audit.books import Entry
 from sparelane_cli.audit.facts import MANUAL, Facts, violation
+from sparelane_cli.audit.kept import Allocation, Collection
 
 # The kinds that draw on a collection, each with the figure that it is part of.
 _FIGURES: Final = {

@@ -7,9 +7,9 @@ from typing import Final
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.core.v1.runtime_pb2 import Violation
-from sparelane.messages import instant, optional_instant
 from sparelane.money import dollars
 from sparelane.provider.payment import method_digest
+from sparelane_cli.audit import kept
 from sparelane_cli.audit.books import Entry
 from sparelane_cli.audit.facts import Facts, violation
 
@@ -27,7 +27,7 @@ def check_charges(facts: Facts) -> Iterator[Violation]:
             yield violation(1, "CHARGE_WITHOUT_ATTEMPT", charge.bill_id, detail)
 
 
-def _faults(facts: Facts, charge: Entry, attempt: Attempt) -> Iterator[tuple[str, str]]:
+def _faults(facts: Facts, charge: Entry, attempt: kept.Attempt) -> Iterator[tuple[str, str]]:
     cents = attempt.amount_cents
     # While the provider's answer is unknown, so is its amount. Promise 3 asks for that case.
     is_owned = attempt.id in facts.in_conflict or attempt.state == Attempt.UNKNOWN
@@ -48,17 +48,18 @@ def _faults(facts: Facts, charge: Entry, attempt: Attempt) -> Iterator[tuple[str
             f"{dollars(cents)} was charged; {mandate.id} allows {dollars(ceiling)}.",
         )
     charged = charge.token is not None and method_digest(rail=charge.rail, token=charge.token)
-    if charged and all(method.digest != charged for method in terms.methods):
+    if charged and charged not in terms.method_digests:
         yield "WRONG_METHOD", f"The {charge.rail} that was charged is no method of {mandate.id}."
     # Only the provider's time shows a re-send. On a standing clock, a revocation that follows a
     # charge has the same time as the charge.
-    sent_at = max(instant(attempt.submitted_at), charge.created_at - IN_TRANSIT)
-    if (revoked_at := optional_instant(mandate, "revoked_at")) and sent_at > revoked_at:
+    earliest = charge.created_at - IN_TRANSIT
+    sent_at = max(attempt.submitted_at or earliest, earliest)
+    if mandate.revoked_at and sent_at > mandate.revoked_at:
         yield "AFTER_REVOCATION", f"It was sent after {mandate.id} had been revoked."
-    if (expires_at := optional_instant(terms, "expires_at")) and sent_at >= expires_at:
+    if terms.expires_at and sent_at >= terms.expires_at:
         yield "AFTER_EXPIRY", f"It was sent after {mandate.id} had expired."
     if terms is not mandate:
-        replaced_at = instant(facts.versions[mandate.id][terms.version].created_at)
+        replaced_at = facts.versions[mandate.id][terms.version].created_at
         if sent_at > replaced_at + IN_TRANSIT:
             yield "OUTDATED_TERMS", f"It was sent under terms that {mandate.id} no longer had."
 
@@ -72,7 +73,7 @@ def check_months(facts: Facts) -> Iterator[Violation]:
         # A write-off gives the attempt's share of the ceiling back.
         counts = not charge.is_refused and not facts.was_written_off(attempt_id)
         if mandate and counts and (zone := facts.zones.get(mandate.merchant_id)):
-            month = f"{instant(attempt.submitted_at).astimezone(zone):%B %Y}"
+            month = f"{(attempt.submitted_at or charge.created_at).astimezone(zone):%B %Y}"
             spent[mandate.id, month][attempt.mandate_version] += attempt.amount_cents
     for (mandate_id, month), by_version in spent.items():
         cents = 0

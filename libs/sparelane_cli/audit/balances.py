@@ -8,9 +8,9 @@ from typing import Final
 from sparelane.core.v1.runtime_pb2 import Violation
 from sparelane.ledger.v1.ledger_pb2 import Collection
 from sparelane.money import dollars
-from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane_cli.audit.books import Line
 from sparelane_cli.audit.facts import MANUAL, Facts, violation
+from sparelane_cli.audit.kept import ReadLine
 
 _HELD: Final = ("provider_balance", "bank", "provider_receivable", "merchant_direct")
 _OWED: Final = ("merchant_pending", "merchant_in_transit", "owed_to_payer")

@@ -7,10 +7,12 @@ from typing import Generic, NamedTuple, TypeVar
 import aiohttp
 import msgspec
 
+from sparelane_cli.audit.kept import Kept
+
 T = TypeVar("T")
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False):
+class Entry(Kept, frozen=True):
     """A charge, a payout or a refund."""
 
     # The provider's reference, which it may have given to another payment too.
@@ -35,7 +37,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
         return self.status in ("declined", "cancelled")
 
 
-class DisputeEntry(msgspec.Struct, frozen=True, gc=False):
+class DisputeEntry(Kept, frozen=True):
     id: str
     # The charge's.
     payment_id: str
@@ -43,7 +45,7 @@ class DisputeEntry(msgspec.Struct, frozen=True, gc=False):
     amount_cents: int
 
 
-class Line(msgspec.Struct, frozen=True, gc=False):
+class Line(Kept, frozen=True):
     """A change to the balance at the provider."""
 
     provider: str

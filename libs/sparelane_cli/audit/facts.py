@@ -8,19 +8,16 @@ from functools import cached_property
 from typing import Final, TypeVar
 from zoneinfo import ZoneInfo
 
-from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.attempts.v1.disputes_pb2 import Dispute
-from sparelane.attempts.v1.mandates_pb2 import Mandate, MandateVersion
-from sparelane.bills.v1.bills_pb2 import Bill, BillChange
 from sparelane.core.v1.runtime_pb2 import Violation
-from sparelane.ledger.v1.ledger_pb2 import AccountBalance, Allocation, Collection
+from sparelane.ledger.v1.ledger_pb2 import AccountBalance
 from sparelane.ledger.v1.ledger_pb2 import Entry as Leg
 from sparelane.messages import instant
 from sparelane.payments.v1.payments_pb2 import Evidence
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.cases_pb2 import Case
-from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane.reconciler.v1.statements_pb2 import BankPosition
+from sparelane_cli.audit import kept
 from sparelane_cli.audit.books import Books, DisputeEntry, Entry
 from sparelane_cli.audit.payments import Outgoing, list_outgoing, stand_in
 
@@ -53,25 +50,25 @@ def grouped(rows: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
 class Facts:
     books: Books
     # By id.
-    bills: Mapping[str, Bill]
-    mandates: Mapping[str, Mandate]
-    attempts: Mapping[str, Attempt]
+    bills: Mapping[str, kept.Bill]
+    mandates: Mapping[str, kept.Mandate]
+    attempts: Mapping[str, kept.Attempt]
     payouts: Mapping[str, Payout]
     # By their attempt's id.
-    collections: Mapping[str, Collection]
+    collections: Mapping[str, kept.Collection]
     disputes: Mapping[str, Sequence[Dispute]]
     refunds: Sequence[Refund]
-    allocations: Sequence[Allocation]
+    allocations: Sequence[kept.Allocation]
     # The ledger's. Debits are positive.
     accounts: Sequence[AccountBalance]
     cases: Sequence[Case]
-    read_lines: Sequence[ReadLine]
+    read_lines: Sequence[kept.ReadLine]
     bank: BankPosition
-    # By bill: the changes that issued its leases, in order.
-    leases: Mapping[str, Sequence[BillChange]] = field(default_factory=dict)
+    # By bill, in order.
+    leases: Mapping[str, Sequence[kept.Lease]] = field(default_factory=dict)
     # These take a call each, so they are read only where they matter: the evidence on contested
     # payments, the history of updated mandates, and the time zones for monthly ceilings.
-    versions: Mapping[str, Sequence[MandateVersion]] = field(default_factory=dict)
+    versions: Mapping[str, Sequence[kept.Terms]] = field(default_factory=dict)
     evidence: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     zones: Mapping[str, ZoneInfo] = field(default_factory=dict)
 
@@ -99,11 +96,9 @@ class Facts:
         """Oldest first. Where there are no books to read, our own attempts stand in."""
         booked = {charge.payment_id for charge in self.books.charges}
         others = [
-            stand_in(each)
+            stand_in(each, each.submitted_at)
             for each in self.attempts.values()
-            if each.HasField("submitted_at")
-            and not self.is_in_books(each.provider)
-            and each.id not in booked
+            if each.submitted_at and not self.is_in_books(each.provider) and each.id not in booked
         ]
         return sorted([*self.books.charges, *others], key=lambda charge: charge.created_at)
 
@@ -159,16 +154,16 @@ class Facts:
             and attempt.bill_id == charge.bill_id
         }
 
-    def attempt_of(self, charge: Entry) -> Attempt | None:
+    def attempt_of(self, charge: Entry) -> kept.Attempt | None:
         is_own = self.charge_by_attempt.get(charge.payment_id) is charge
         return self.attempts[charge.payment_id] if is_own else None
 
-    def terms_of(self, mandate: Mandate, version: int) -> Mandate | MandateVersion:
+    def terms_of(self, mandate: kept.Mandate, version: int) -> kept.Terms:
         """The mandate as it was at that version."""
         earlier = 0 < version < mandate.version
         return self.versions[mandate.id][version - 1] if earlier else mandate
 
-    def leased_cents(self, attempt: Attempt) -> int:
+    def leased_cents(self, attempt: kept.Attempt) -> int:
         """What the bill owed when the attempt's lease was issued."""
         leases, number = self.leases.get(attempt.bill_id, ()), attempt.lease_number
         return leases[number - 1].owed_cents if 0 < number <= len(leases) else 0

@@ -1,7 +1,7 @@
 """Reads the facts, with the calls that any holder of the operator key may make."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, Final, TypeVar
 from zoneinfo import ZoneInfo
@@ -10,7 +10,6 @@ from sparelane.attempts.v1.attempts_pb2 import Attempt, ListAttemptsRequest
 from sparelane.attempts.v1.disputes_pb2 import ListDisputesRequest
 from sparelane.attempts.v1.mandates_pb2 import ListMandatesRequest, ListMandateVersionsRequest
 from sparelane.bills.v1.bills_pb2 import (
-    BillChange,
     FindBillChangesRequest,
     FindBillChangesResponse,
     ListBillsRequest,
@@ -25,6 +24,7 @@ from sparelane.reconciler.v1.reconciler_pb2 import ListReadLinesRequest
 from sparelane.reconciler.v1.statements_pb2 import BankPosition, GetBankPositionRequest
 from sparelane.runtime import contracts
 from sparelane.runtime.client import Client
+from sparelane_cli.audit import kept
 from sparelane_cli.audit.books import read_books
 from sparelane_cli.audit.facts import MANUAL, Facts, grouped
 
@@ -33,8 +33,8 @@ T = TypeVar("T")
 _PAGE_ROWS: Final = 1000
 # As many as a service keeps database connections.
 _CALLS_IN_FLIGHT_MAX: Final = 8
-# A service digests its whole log in that one call.
-_SELF_AUDIT_SECONDS: Final = 600
+# A service digests its whole log in that one call, and replays every payment's evidence.
+_SELF_AUDIT_SECONDS: Final = 3600
 
 
 async def gather_own_violations(client: Client) -> list[Violation]:
@@ -56,15 +56,15 @@ async def gather_facts(client: Client, sandbox_url: str) -> Facts:
     async with asyncio.TaskGroup() as reading:
         start = reading.create_task
         books = start(read_books(sandbox_url))
-        bills = start(_list(client, ListBillsRequest()))
-        mandates = start(_list(client, ListMandatesRequest()))
-        attempts = start(_list(client, ListAttemptsRequest()))
+        bills = start(_keep(client, ListBillsRequest(), kept.Bill))
+        mandates = start(_keep(client, ListMandatesRequest(), kept.Mandate))
+        attempts = start(_keep(client, ListAttemptsRequest(), kept.Attempt))
         payouts = start(_list(client, ListPayoutsRequest()))
         refunds = start(_list(client, ListRefundsRequest()))
         disputes = start(_list(client, ListDisputesRequest()))
-        read_lines = start(_list(client, ListReadLinesRequest()))
-        collections = start(_list(client, ledger.ListCollectionsRequest()))
-        allocations = start(_list(client, ledger.ListAllocationsRequest()))
+        read_lines = start(_keep(client, ListReadLinesRequest(), kept.ReadLine))
+        collections = start(_keep(client, ledger.ListCollectionsRequest(), kept.Collection))
+        allocations = start(_keep(client, ledger.ListAllocationsRequest(), kept.Allocation))
         accounts = start(_list(client, ledger.ListAccountsRequest()))
         bank = start(client.call(GetBankPositionRequest(), BankPosition))
         cases = start(_list(client, ListCasesRequest()))
@@ -95,8 +95,8 @@ async def _add_details(client: Client, facts: Facts) -> Facts:
         merchant = await client.call(GetMerchantRequest(merchant_id=merchant_id), Merchant)
         return ZoneInfo(merchant.time_zone)
 
-    async def versions(mandate_id: str) -> list[Any]:
-        return await _list(client, ListMandateVersionsRequest(mandate_id=mandate_id))
+    async def versions(mandate_id: str) -> list[kept.Terms]:
+        return await _keep(client, ListMandateVersionsRequest(mandate_id=mandate_id), kept.Terms)
 
     mandates = facts.mandates.values()
     capped = {each.merchant_id for each in mandates if each.max_monthly_cents or each.version > 1}
@@ -112,13 +112,14 @@ async def _add_details(client: Client, facts: Facts) -> Facts:
     )
 
 
-async def _leases(client: Client, bill_ids: list[str]) -> dict[str, list[BillChange]]:
-    changes: list[BillChange] = []
+async def _leases(client: Client, bill_ids: list[str]) -> dict[str, list[kept.Lease]]:
+    leases: list[kept.Lease] = []
     for start in range(0, len(bill_ids), _PAGE_ROWS):
         some = bill_ids[start : start + _PAGE_ROWS]
         request = FindBillChangesRequest(bill_ids=some, type="bill.collecting")
-        changes += (await client.call(request, FindBillChangesResponse)).changes
-    return grouped(changes, lambda change: change.bill_id)
+        found = await client.call(request, FindBillChangesResponse)
+        leases += (kept.keep(kept.Lease, change) for change in found.changes)
+    return grouped(leases, lambda lease: lease.bill_id)
 
 
 async def _legs(client: Client, facts: Facts) -> list[ledger.Entry]:
@@ -133,7 +134,7 @@ async def _legs(client: Client, facts: Facts) -> list[ledger.Entry]:
             ledger.ListEntriesRequest(account="merchant_available", merchant_id=merchant_id)
         )
     kinds = (*MANUAL, "report.line_unmatched", "line.rebooked")
-    return [leg for each in requests for leg in await _list(client, each) if leg.kind in kinds]
+    return [leg for each in requests async for leg in _rows(client, each) if leg.kind in kinds]
 
 
 def _contested(facts: Facts) -> Iterable[str]:
@@ -154,9 +155,19 @@ def _contested(facts: Facts) -> Iterable[str]:
 
 
 async def _list(client: Client, request: Any, to: str | None = None) -> list[Any]:
+    return [row async for row in _rows(client, request, to)]
+
+
+async def _keep(client: Client, request: Any, kind: type[kept.K]) -> list[kept.K]:
+    return [kept.keep(kind, row) async for row in _rows(client, request)]
+
+
+async def _rows(client: Client, request: Any, to: str | None = None) -> AsyncIterator[Any]:
     request.limit = _PAGE_ROWS
     response: Any = contracts.find(type(request), to).response
-    return [row async for page in client.pages(request, response, to=to) for row in page.data]
+    async for page in client.pages(request, response, to=to):
+        for row in page.data:
+            yield row
 
 
 async def _for_each(keys: Iterable[str], read: Callable[[str], Awaitable[T]]) -> dict[str, T]:

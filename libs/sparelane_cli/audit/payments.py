@@ -1,11 +1,12 @@
 """Our own payments, in the terms of the provider's books."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import Final, NamedTuple
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt, Outcome
-from sparelane.messages import instant, optional_instant
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
+from sparelane_cli.audit import kept
 from sparelane_cli.audit.books import Entry
 
 _CHARGE_STATUSES: Final[Mapping[int, str]] = {
@@ -54,9 +55,8 @@ def list_outgoing(payouts: Iterable[Payout], refunds: Iterable[Refund]) -> Itera
             )
 
 
-def stand_in(attempt: Attempt) -> Entry:
+def stand_in(attempt: kept.Attempt, sent_at: datetime) -> Entry:
     """Our own account of a charge whose provider's books cannot be read."""
-    sent_at = instant(attempt.submitted_at)
     returned = attempt.outcome == Outcome.RETURNED
     return Entry(
         id=attempt.provider_reference or attempt.id,
@@ -70,5 +70,5 @@ def stand_in(attempt: Attempt) -> Entry:
         status="reversed" if returned else _CHARGE_STATUSES.get(attempt.state, "pending"),
         created_at=sent_at,
         updated_at=sent_at,
-        settled_at=optional_instant(attempt, "eligible_at"),
+        settled_at=attempt.eligible_at,
     )
