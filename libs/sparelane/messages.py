@@ -50,7 +50,7 @@ def timestamp(time: datetime) -> Timestamp:
 
 # The rows of a batch share most of their times.
 @lru_cache(256)
-def time_fields(time: datetime) -> dict[str, int]:
+def time_fields(time: datetime) -> Any:
     """For a message's constructor, which takes these in half the time of a Timestamp."""
     converted = timestamp(time)
     return {"seconds": converted.seconds, "nanos": converted.nanos}

@@ -14,7 +14,8 @@ from sparelane_notifier.webhooks.courier import Courier
 
 @pytest.mark.slow
 async def test_a_tiny_lifecycle_is_timed_beside_its_baseline():
-    ended = await sparelane("bench", "lifecycle", "--bills", "20", "--json")
+    sizes = "--bills=20", "--merchants=3", "--stored=10"
+    ended = await sparelane("bench", "lifecycle", *sizes, "--json")
 
     assert ended.status == 0, ended.stderr
     result = ended.json

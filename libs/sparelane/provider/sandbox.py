@@ -13,6 +13,7 @@ import msgspec
 from pydantic import Field, SecretStr, field_validator
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
+from sparelane.messages import time_fields
 from sparelane.payments.v1.payments_pb2 import DisputeNews, Observation, Swept
 from sparelane.provider.adapter import (
     Charging,
@@ -202,7 +203,7 @@ class SandboxAdapter(Charging, Contesting, HostingSetups, PayingOut, Reporting):
 
     async def read_webhook(self, body: bytes, headers: Mapping[str, str]) -> list[Observation]:
         try:
-            self._webhook.verify(body, dict(headers), json_parse=False)
+            self._webhook.verify(body, dict(headers.items()), json_parse=False)
             payment = msgspec.json.decode(body, type=_Event).data
         except WebhookVerificationError as error:
             raise Refusal("UNAUTHENTICATED", "BAD_SIGNATURE", f"Bad signature: {error}.") from None
@@ -256,7 +257,7 @@ class SandboxAdapter(Charging, Contesting, HostingSetups, PayingOut, Reporting):
             destination=payment.token,
             payer_id=payment.payer_id,
             merchant_id=payment.merchant_id,
-            effective_at=payment.updated_at,
+            effective_at=payment.updated_at and time_fields(payment.updated_at),
             dispute=DisputeNews(**msgspec.structs.asdict(payment.dispute))
             if payment.dispute
             else None,

@@ -83,17 +83,12 @@ async def time_bills(
 ) -> Timed:
     """On a new stack whose clock stands at START. The `stored` bills come a week before."""
     due = DUE + _WEEK if stored else DUE
-    earlier = [_case(number, DUE) for number in range(1, stored + 1)]
+    if stored:
+        await _store(rehearsal, stored)
     cases = [_case(number, due) for number in range(stored + 1, stored + bills + 1)]
     async with receiving() as receiver:
-        if earlier:
-            say(f"Collecting and paying out {count(stored, 'bill')} beforehand")
-            await _run(
-                rehearsal, await _add_merchants(rehearsal, receiver, earlier, MERCHANTS), DUE
-            )
-            await rehearsal.advance(START + _WEEK)
         say(f"Adding {count(bills, 'customer')} and their mandates")
-        shares = await _add_merchants(rehearsal, receiver, cases, merchants)
+        shares = await _add_merchants(rehearsal, cases, merchants, receiver)
 
         say(f"Timing {count(bills, 'bill')} from submission to reconciled payout")
         pids = rehearsal.stack.ready.pids
@@ -101,19 +96,26 @@ async def time_bills(
             started = time.perf_counter()
             await _run(rehearsal, shares, due)
             # The clock moves on only when no webhook is due or in flight.
-            receiver.expect(stored + bills)
+            receiver.expect(bills)
             seconds = time.perf_counter() - started
         if rehearsal.stack.ready.pids != pids:
             raise Failure("A process died during the run, so its figures mean nothing.")
 
-        say("Checking the result against the provider's books")
-        await verify(rehearsal, receiver, earlier + cases)
+        say(f"That took {seconds:,.1f} s. Checking the result against the provider's books")
+        await verify(rehearsal, receiver, cases)
         violations = await rehearsal.count_violations()
-    return Timed(seconds, processes, len(receiver.received) - stored, violations)
+    return Timed(seconds, processes, len(receiver.received), violations)
+
+
+async def _store(rehearsal: Rehearsal, bills: int) -> None:
+    say(f"Collecting and paying out {count(bills, 'bill')} beforehand")
+    cases = [_case(number, DUE) for number in range(1, bills + 1)]
+    await _run(rehearsal, await _add_merchants(rehearsal, cases, MERCHANTS), DUE)
+    await rehearsal.advance(START + _WEEK)
 
 
 async def _add_merchants(
-    rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case], merchants: int
+    rehearsal: Rehearsal, cases: Sequence[Case], merchants: int, receiver: Receiver | None = None
 ) -> list[Share]:
     shares: list[Share] = []
     merchants = min(merchants, len(cases))
@@ -123,7 +125,8 @@ async def _add_merchants(
             own = cases[len(cases) * number // merchants : len(cases) * (number + 1) // merchants]
             payers = [case.payer for case in own]
             merchant = await rehearsal.add_merchant(f"Merchant {number + 1}", payers)
-            await receiver.subscribe(merchant, "bill.collected")
+            if receiver:
+                await receiver.subscribe(merchant, "bill.collected")
             shares.append((merchant, own))
 
     await run_all(*(add(range(first, merchants, _ADDING)) for first in range(_ADDING)))
@@ -145,7 +148,13 @@ async def _submit(shares: Sequence[Share]) -> None:
 async def verify(rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case]) -> None:
     """Raises Failure unless exactly the expected money moved, and was told of once."""
     operator = rehearsal.operator
-    bills = [bill async for bill in operator.rows("/v1/bills")]
+    due = str(cases[0].bill["due_date"])
+    bills = [bill async for bill in operator.rows("/v1/bills", due_date=due)]
+    merchants = {bill["merchant_id"] for bill in bills}
+
+    def theirs(rows: list[Json]) -> list[Json]:
+        return [row for row in rows if row["merchant_id"] in merchants]
+
     expect(
         "bills",
         Counter((b["external_id"], b["state"], b["collected_cents"]) for b in bills),
@@ -154,8 +163,8 @@ async def verify(rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case]
     expect("webhooks", Counter(receiver.received), Counter(bill["id"] for bill in bills))
 
     async with connect(rehearsal.stack.ready.sandbox, "") as provider:
-        charges = (await provider.get("/books/charges"))["data"]
-        sent = (await provider.get("/books/payouts"))["data"]
+        charges = theirs((await provider.get("/books/charges"))["data"])
+        sent = theirs((await provider.get("/books/payouts"))["data"])
     ids = {bill["external_id"]: bill["id"] for bill in bills}
     expect(
         "provider's charges",
@@ -171,7 +180,7 @@ async def verify(rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case]
     for charge in charges:
         if charge["status"] == "succeeded":
             owed[charge["merchant_id"]] += charge["amount_cents"] - charge["fee_cents"]
-    payouts = [payout async for payout in operator.rows("/v1/payouts")]
+    payouts = theirs([payout async for payout in operator.rows("/v1/payouts")])
     for name, rows in ("payouts", payouts), ("provider's payouts", sent):
         paid = Counter((row["merchant_id"], row["amount_cents"]) for row in rows)
         expect(name, paid, Counter(owed.items()))

@@ -45,7 +45,9 @@ class Receiver:
     async def serve(self, request: web.BaseRequest) -> web.Response:
         body = await request.read()
         try:
-            self._verifiers[request.path].verify(body, dict(request.headers), json_parse=False)
+            self._verifiers[request.path].verify(
+                body, dict(request.headers.items()), json_parse=False
+            )
         except (KeyError, WebhookVerificationError):
             return web.Response(status=401)
         self.received.append(msgspec.json.decode(body, type=_Event).data.id)

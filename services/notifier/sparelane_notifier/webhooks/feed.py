@@ -7,7 +7,7 @@ import msgspec
 
 from sparelane.core.v1.core_pb2 import Event
 from sparelane.json_shapes import writer
-from sparelane.messages import instant
+from sparelane.messages import instant, time_fields
 from sparelane.notifier.v1 import webhooks_pb2 as pb
 from sparelane.runtime.consumer import Handlers
 from sparelane.runtime.database import Tx
@@ -68,7 +68,7 @@ async def append(tx: Tx, events: list[Event]) -> None:
 
 
 def _message(event: FeedEvent) -> pb.FeedEvent:
-    message = pb.FeedEvent(id=event.id, type=event.type, timestamp=event.occurred_at)
+    message = pb.FeedEvent(id=event.id, type=event.type, timestamp=time_fields(event.occurred_at))
     message.data.type_url = f"type.googleapis.com/{CATALOGUE[event.type].data.DESCRIPTOR.full_name}"
     message.data.value = event.data
     return message
