@@ -4,7 +4,7 @@ from sparelane.runtime.migrate import run_sql
 
 revision = "periods_1"
 down_revision = None
-depends_on = "reconciler_1"
+depends_on = "records_1"
 
 
 def upgrade() -> None:

@@ -2,7 +2,7 @@
 
 from sparelane.runtime.migrate import run_sql
 
-revision = "reconciler_1"
+revision = "records_1"
 down_revision = None
 depends_on = "runtime_1"
 
