@@ -15,6 +15,9 @@ BATCH_SIZE: Final = 32
 # What follows from a batch, in every service, costs many times the batch itself.
 _REST_TIMES: Final = 12
 _REST_SECONDS_MAX: Final = 0.3
+# No caller can make a run later by more than this. A run is over once no batch is full for a while.
+_RUN_SECONDS_MAX: Final = 600
+_RUN_OVER_SECONDS: Final = 10
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Turn:
 class Courtesy:
     def __init__(self) -> None:
         self._items = 0
-        self._since = self._busy_until = -math.inf
+        self._since = self._busy_until = self._run_began = self._full_at = -math.inf
 
     def note_call(self, items: int) -> None:
         now = asyncio.get_running_loop().time()
@@ -42,7 +45,11 @@ class Courtesy:
         """While callers are busy a batch is small, and a rest follows one that was full."""
         clock = asyncio.get_running_loop().time
         started = clock()
-        gives_way = started < self._busy_until
+        if started > self._full_at + _RUN_OVER_SECONDS:
+            self._run_began = started
+        gives_way = started < min(self._busy_until, self._run_began + _RUN_SECONDS_MAX)
         yield (turn := Turn(min(usual, BATCH_SIZE) if gives_way else usual))
-        if gives_way and turn.taken >= BATCH_SIZE:
-            await asyncio.sleep(min((clock() - started) * _REST_TIMES, _REST_SECONDS_MAX))
+        if turn.taken >= BATCH_SIZE:
+            self._full_at = clock()
+            if gives_way:
+                await asyncio.sleep(min((clock() - started) * _REST_TIMES, _REST_SECONDS_MAX))

@@ -218,12 +218,12 @@ class Database:
     async def begin(self, *, keep: bool = True) -> AsyncIterator[AsyncConnection]:
         """A bare transaction. SQLAlchemy would begin one only with a statement of its own."""
         async with self.engine.connect() as db:
-            driver, has_ended = raw(db), False
+            driver, info, has_ended = raw(db), db.info, False
             transaction, started = driver.transaction(), time.monotonic()
             try:
-                if (spent := db.info.get(_SPENT, 0)) > _PLAN_SECONDS:
+                if info.get(_SPENT, 0) > _PLAN_SECONDS:
                     await driver.execute("DISCARD PLANS")
-                    spent = 0
+                    del info[_SPENT]
                 await transaction.start()
                 try:
                     yield db
@@ -234,8 +234,8 @@ class Database:
                     raise
                 await (transaction.commit() if keep else transaction.rollback())
                 has_ended = True
-                db.info[_SPENT] = spent + time.monotonic() - started
             finally:
+                info[_SPENT] = info.get(_SPENT, 0) + time.monotonic() - started
                 # After a cancellation, nobody knows what state the connection is in.
                 if not has_ended:
                     driver.terminate()

@@ -41,7 +41,7 @@ class Standing(NamedTuple):
 
 
 class Draft:
-    """Events that have yet to be appended. Each is built inside its entry, and never copied."""
+    """Events that have yet to be appended. `add` builds one in its entry, to save a copy."""
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self._entries: list[Events] = []

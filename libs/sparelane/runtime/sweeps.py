@@ -100,7 +100,8 @@ async def until_at_rest(client: Client, known: Sweep = ()) -> Sweep:
         else:
             for restored in (each for each in answers if each.HasField("restore_found_at")):
                 raise Refusal("FAILED_PRECONDITION", "DATABASE_RESTORED", stopped(restored.service))
-            if not asked and not _busy(answers) and progress(answers) == progress(known):
+            is_still = not (asked or _busy(known) or _busy(answers))
+            if is_still and progress(answers) == progress(known):
                 return answers
             known = list({status.service: status for status in (*known, *answers)}.values())
         busy = _busy(known)

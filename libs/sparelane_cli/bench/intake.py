@@ -71,11 +71,11 @@ async def time_singles(billers: Sequence[Biller], bills: int) -> float:
     """Gives bills a second."""
     submissions = islice(calls.submissions(billers), bills)
     seconds, answers = await post_all("/v1/bills", submissions, CONCURRENT)
-    _expect_scheduled([bill["state"] for bill in answers], bills)
+    expect_scheduled([bill["state"] for bill in answers], bills)
     return bills / seconds
 
 
-def _expect_scheduled(states: list[str], bills: int) -> None:
+def expect_scheduled(states: list[str], bills: int) -> None:
     """So the time includes each bill's check against its mandate."""
     expect("bills' states", Counter(states), Counter(SCHEDULED=bills))
 
@@ -107,7 +107,7 @@ async def _time_batches(
         for sent, biller in zip(range(0, bills, ITEMS_MAX), cycle(billers))
     )
     seconds, answers = await calls.call_all(batches, _BATCH_CALLERS)
-    _expect_scheduled([state for states in answers for state in states], bills)
+    expect_scheduled([state for states in answers for state in states], bills)
     return seconds
 
 

@@ -16,7 +16,7 @@ from sparelane.runtime.faults import together
 from sparelane_cli.bench import calls
 from sparelane_cli.bench.calls import CENTS, START, Biller, Rates, compare, post_all
 from sparelane_cli.bench.fairness import RUN_AT, add_merchant
-from sparelane_cli.bench.intake import time_singles
+from sparelane_cli.bench.intake import expect_scheduled, time_singles
 from sparelane_cli.bench.lifecycle import DUE
 from sparelane_cli.errors import Failure
 from sparelane_cli.progress import count, say
@@ -111,10 +111,10 @@ async def _time_during_run(
     while not await _has_any(large, "COLLECTING", "COLLECTED"):
         if (await asyncio.wait([clock], timeout=_POLL_SECONDS))[0]:
             break
-    started, waits = time.perf_counter(), list[float]()
+    started, waits, states = time.perf_counter(), list[float](), list[str]()
 
     async def submit(merchant: Api, bill: Json, due_at: float) -> None:
-        await merchant.post("/v1/bills", bill)
+        states.append((await merchant.post("/v1/bills", bill))["state"])
         waits.append(time.perf_counter() - due_at)
 
     async def offer() -> None:
@@ -133,6 +133,7 @@ async def _time_during_run(
         await together(offer(), run())
         run_seconds = time.perf_counter() - started
     await clock
+    expect_scheduled(states, len(waits))
     p99 = sorted(waits)[len(waits) * 99 // 100]
     return DuringRun(
         bills=bills,

@@ -83,12 +83,12 @@ async def time_bills(
 ) -> Timed:
     """On a new stack whose clock stands at START. The `stored` bills come a week before."""
     due = DUE + _WEEK if stored else DUE
-    if stored:
-        await _store(rehearsal, stored)
     cases = [_case(number, due) for number in range(stored + 1, stored + bills + 1)]
     async with receiving() as receiver:
+        if stored:
+            await _store(rehearsal, receiver, stored)
         say(f"Adding {count(bills, 'customer')} and their mandates")
-        shares = await _add_merchants(rehearsal, cases, merchants, receiver)
+        shares = await _add_merchants(rehearsal, receiver, cases, merchants)
 
         say(f"Timing {count(bills, 'bill')} from submission to reconciled payout")
         pids = rehearsal.stack.ready.pids
@@ -107,15 +107,17 @@ async def time_bills(
     return Timed(seconds, processes, len(receiver.received), violations)
 
 
-async def _store(rehearsal: Rehearsal, bills: int) -> None:
+async def _store(rehearsal: Rehearsal, receiver: Receiver, bills: int) -> None:
     say(f"Collecting and paying out {count(bills, 'bill')} beforehand")
     cases = [_case(number, DUE) for number in range(1, bills + 1)]
-    await _run(rehearsal, await _add_merchants(rehearsal, cases, MERCHANTS), DUE)
+    await _run(rehearsal, await _add_merchants(rehearsal, receiver, cases, MERCHANTS), DUE)
     await rehearsal.advance(START + _WEEK)
+    receiver.expect(bills)
+    receiver.received.clear()
 
 
 async def _add_merchants(
-    rehearsal: Rehearsal, cases: Sequence[Case], merchants: int, receiver: Receiver | None = None
+    rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case], merchants: int
 ) -> list[Share]:
     shares: list[Share] = []
     merchants = min(merchants, len(cases))
@@ -125,8 +127,7 @@ async def _add_merchants(
             own = cases[len(cases) * number // merchants : len(cases) * (number + 1) // merchants]
             payers = [case.payer for case in own]
             merchant = await rehearsal.add_merchant(f"Merchant {number + 1}", payers)
-            if receiver:
-                await receiver.subscribe(merchant, "bill.collected")
+            await receiver.subscribe(merchant, "bill.collected")
             shares.append((merchant, own))
 
     await run_all(*(add(range(first, merchants, _ADDING)) for first in range(_ADDING)))

@@ -1,5 +1,6 @@
 """Issues, rotates and revokes keys. Only a secret's digest is kept."""
 
+import asyncio
 import secrets
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -15,6 +16,7 @@ from sparelane.messages import optional_instant, to_message
 from sparelane.refusal import Refusal, not_found
 from sparelane.rows import replace
 from sparelane.runtime import auth
+from sparelane.runtime.client import TIMEOUT_SECONDS
 from sparelane.runtime.database import Database, Tx
 from sparelane.runtime.merchants import SETTINGS
 from sparelane.runtime.reads import get, is_owned, page
@@ -216,7 +218,8 @@ async def look_up(
     database: Database, root_id: str, request: pb.AuthenticateRequest
 ) -> pb.AuthenticateResponse:
     try:
-        return await database.transact(partial(_authenticate, root_id, request.key_digest))
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            return await database.transact(partial(_authenticate, root_id, request.key_digest))
     except Exception as error:
         raise refusal_for(error) from None
 

@@ -80,8 +80,12 @@ async def _tell_and_read_on(
 
     while True:
         lines += part.lines
-        told, after = await asyncio.gather(tell_owners(client, part.lines), following())
-        verdicts += told
+        reading = asyncio.create_task(following())
+        try:
+            verdicts += await tell_owners(client, part.lines)
+            after = await reading
+        finally:
+            reading.cancel()
         if after is None:
             return part._replace(lines=lines), verdicts
         part = after
