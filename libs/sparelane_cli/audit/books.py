@@ -78,7 +78,9 @@ class _Book(msgspec.Struct, Generic[T]):
 async def read_books(sandbox_url: str) -> Books:
     if not sandbox_url:
         return Books()
-    async with aiohttp.ClientSession(sandbox_url, raise_for_status=True) as http:
+    # A book of millions takes minutes, so only silence is a fault.
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=300)
+    async with aiohttp.ClientSession(sandbox_url, raise_for_status=True, timeout=timeout) as http:
 
         async def read(name: str, kind: type[_Book[T]]) -> list[T]:
             async with http.get(f"/books/{name}") as response:
