@@ -89,12 +89,13 @@ class Provider:
         """The charge and its dispute as that leaves them, if the wire has such a dispute."""
 
         async def answer(tx: Tx) -> tuple[Payment, Dispute] | None:
-            for dispute in await store.DISPUTES.lock(tx, store.DISPUTES.c.id == dispute_id):
+            for dispute in (await store.DISPUTES.by_id(tx, [dispute_id], lock=True)).values():
                 charge = (await store.find_charges(tx, [dispute.charge_id]))[dispute.charge_id]
                 if charge.provider == wire:
                     controls = self._panel.controls
                     change = disputes.answer(charge, dispute, reply, evidence, controls, now=tx.now)
-                    await self._publish(tx, [change])
+                    if change.dispute != dispute:
+                        await self._publish(tx, [change])
                     return charge, change.dispute or dispute
             return None
 

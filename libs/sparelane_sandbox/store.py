@@ -84,9 +84,8 @@ async def save_disputes(tx: Tx, disputes: Collection[Dispute]) -> None:
 async def find_charges(tx: Tx, ids: Collection[str], *, lock: bool = False) -> dict[str, Payment]:
     if not ids:
         return {}
-    read = PAYMENTS.lock if lock else PAYMENTS.select
-    found = await read(tx, any_of(PAYMENTS.c.id, ids), PAYMENTS.c.kind == "charge")
-    return {charge.id: charge for charge in found}
+    found = await PAYMENTS.having(tx, "id", ids, lock=lock)
+    return {each.id: each for each in found if each.kind == "charge"}
 
 
 async def sum_refunded_cents(tx: Tx, charge_ids: Collection[str]) -> Counter[str]:

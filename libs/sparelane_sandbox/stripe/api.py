@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
 from functools import partial
 from typing import Any, Final
 from urllib.parse import parse_qsl
@@ -14,17 +13,16 @@ from starlette.routing import Route
 
 from sparelane.ids import new_id
 from sparelane.rows import replace
-from sparelane.runtime.database import Database, Tx
+from sparelane.runtime.database import Database
 from sparelane_sandbox.controls import Panel
 from sparelane_sandbox.handlers import Provider
 from sparelane_sandbox.http import JSON, Dropped, has_key, json
 from sparelane_sandbox.stripe import checkout, intents, lists, money_out
 from sparelane_sandbox.stripe.asking import Asked, Json, Lost, Params, Problem, broken, read_params
-from sparelane_sandbox.stripe.records import KEYS, Key
+from sparelane_sandbox.stripe.records import KEYS, Key, Shelf
 
 _Handler = Callable[[Asked, Any], Awaitable[Json]]
 
-_KEY_LIFETIME: Final = timedelta(hours=24)
 _ENDPOINTS: Final[dict[str, tuple[_Handler, type[Params]]]] = {
     "POST payment_intents": (intents.create, intents.Create),
     "GET payment_intents/{id}": (intents.get, Params),
@@ -68,7 +66,8 @@ class _Api:
         self._database = database
         self._panel = panel
         self._key = key
-        self._ask = partial(Asked, database, provider, url)
+        self._shelf = Shelf(database)
+        self._ask = partial(Asked, database, self._shelf, provider, url)
         # The sandbox is one process.
         self._running: set[str] = set()
 
@@ -104,7 +103,10 @@ class _Api:
             raise Problem(409, "idempotency_key_in_use", "The key's first request is running.")
         self._running.add(key)
         try:
-            stored = await self._database.transact(partial(_use_key, key, digest))
+            stored = await self._shelf.use_key((key, digest))
+            if stored.digest != digest:
+                message = "A key can be used again only with the same parameters."
+                raise Problem(400, None, message, type="idempotency_error")
             if stored.status:
                 return Response(stored.body, stored.status, {"Idempotent-Replayed": "true"}, JSON)
             asked = ask(stored.serial)
@@ -130,17 +132,5 @@ class _Api:
             await self._database.transact(lambda tx: KEYS.delete(tx, [key.key]))
         else:
             answered = replace(key, status=response.status_code, body=bytes(response.body))
-            await self._database.transact(lambda tx: KEYS.update(tx, [answered]))
+            await self._shelf.keep_answer(answered)
         return response
-
-
-async def _use_key(key: str, digest: bytes, tx: Tx) -> Key:
-    known = (await KEYS.by_id(tx, [key])).get(key)
-    if known and tx.now - known.created_at < _KEY_LIFETIME:
-        if known.digest != digest:
-            message = "A key can be used again only with the same parameters."
-            raise Problem(400, None, message, type="idempotency_error")
-        return known
-    fresh = Key(key=key, digest=digest, serial=new_id("").removeprefix("_"), created_at=tx.now)
-    await (KEYS.update if known else KEYS.insert)(tx, [fresh])
-    return fresh

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from sparelane.runtime.database import Database
 from sparelane_sandbox.handlers import Provider
 from sparelane_sandbox.records import Kind, Order, Payment, Text
-from sparelane_sandbox.stripe.records import NAME, T, load
+from sparelane_sandbox.stripe.records import NAME, Shelf, T
 
 Json = dict[str, Any]
 Amount = Annotated[int, Meta(gt=0, le=99_999_999)]
@@ -84,6 +84,7 @@ def _with_lists(value: object) -> object:
 
 class Asked(Struct):
     database: Database
+    shelf: Shelf
     provider: Provider
     # The sandbox's own address.
     url: str
@@ -96,7 +97,7 @@ class Asked(Struct):
     is_dropped: bool = False
 
     async def get(self, kind: type[T], wanted: str, status: int = 404) -> T:
-        if thing := await self.database.transact(partial(load, kind, wanted)):
+        if thing := await self.shelf.load(kind, wanted):
             return thing
         raise missing(kind.__name__.lower(), wanted, status)
 

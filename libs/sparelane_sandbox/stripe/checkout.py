@@ -2,7 +2,6 @@
 
 import hashlib
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Annotated, Final, Literal
 from urllib.parse import parse_qsl, urlsplit
 
@@ -62,7 +61,7 @@ class CreateSession(Params, kw_only=True):
 
 async def create_customer(asked: Asked, params: Labelled) -> Json:
     customer = Customer(id=f"cus_{asked.serial}")
-    await asked.database.transact(partial(keep, customer))
+    await asked.shelf.keep(customer)
     return {"id": customer.id, "object": "customer", "metadata": params.metadata}
 
 
@@ -74,13 +73,13 @@ async def create_session(asked: Asked, params: CreateSession) -> Json:
         success_url=params.success_url,
         expires_at=await asked.database.now() + timedelta(hours=24),
     )
-    await asked.database.transact(partial(keep, session))
+    await asked.shelf.keep(session)
     return await get_session(replace(asked, id=session.id), params)
 
 
 async def get_session(asked: Asked, params: Params) -> Json:
     session = await asked.get(Session, asked.id)
-    saved = await asked.database.transact(partial(load, Method, related_id("pm", session.id)))
+    saved = await asked.shelf.load(Method, related_id("pm", session.id))
     status = _status(session, await asked.database.now())
     expands = {part for path in params.expand for part in path.split(".")}
     intent = {

@@ -1,6 +1,5 @@
 """PaymentIntents, and the disputes of their charges."""
 
-from functools import partial
 from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct, field
@@ -22,7 +21,7 @@ from sparelane_sandbox.stripe.asking import (
     missing,
     order_of,
 )
-from sparelane_sandbox.stripe.records import NAME, Intent, Method, keep, load
+from sparelane_sandbox.stripe.records import NAME, Intent, Method
 
 _AMOUNT_MIN_CENTS: Final = 50
 _RAILS: Final = {kind: rail for rail, kind in shapes.TYPES.items()}
@@ -54,7 +53,7 @@ class Cancel(Params, kw_only=True):
 async def create(asked: Asked, params: Create) -> Json:
     if params.amount < _AMOUNT_MIN_CENTS:
         raise Problem(400, "amount_too_small", "The amount must be at least $0.50.")
-    saved = await asked.database.transact(partial(load, Method, params.payment_method))
+    saved = await asked.shelf.load(Method, params.payment_method)
     if saved and saved.customer != params.customer:
         raise Problem(400, "parameter_missing", "Give the customer that the method belongs to.")
     kind = saved.type if saved else params.allowed_payment_method_types[0]
@@ -72,7 +71,7 @@ async def create(asked: Asked, params: Create) -> Json:
         types=[each for each in params.allowed_payment_method_types if each == kind],
         created_at=await asked.database.now(),
     )
-    await asked.database.transact(partial(keep, intent))
+    await asked.shelf.keep(intent)
     return shapes.unconfirmed_intent(intent)
 
 
@@ -86,7 +85,7 @@ async def confirm(asked: Asked, params: Confirm) -> Json:
     if before["status"] != "requires_confirmation":
         raise _wrong_state(before)
     intent = await asked.get(Intent, asked.id)
-    if saved := await asked.database.transact(partial(load, Method, intent.method)):
+    if saved := await asked.shelf.load(Method, intent.method):
         if saved.is_detached:
             raise Problem(400, "payment_method_unexpected_state", "The method is detached.")
         if saved.type == "payto" and params.mandate != related_id("mandate", saved.id):
@@ -111,7 +110,7 @@ async def cancel(asked: Asked, params: Cancel) -> Json:
     payment = await asked.book("charge", intent.id, "cancel")
     if payment and payment.status not in ("fenced", "cancelled", "declined"):
         raise _wrong_state(_shown(intent, payment, params))
-    await asked.database.transact(partial(keep, intent := replace(intent, is_cancelled=True)))
+    await asked.shelf.keep(intent := replace(intent, is_cancelled=True))
     return _shown(intent, payment, params)
 
 
