@@ -1,14 +1,17 @@
 """Bank details, which are stored only as a token that hides them."""
 
 import base64
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from sparelane.payments.v1.payments_pb2 import BankAccount
 from sparelane.provider.payment import SEALED
-from sparelane.runtime.service import Service
+
+# The `bank-files` commands import this module, and the runtime would double their time.
+if TYPE_CHECKING:
+    from sparelane.runtime.service import Service
 
 
 class Details(NamedTuple):
@@ -39,7 +42,7 @@ def details_of(account: BankAccount) -> Details:
 class Vault:
     """The same details give the same token, so that an account can be blocked by it."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: "Service") -> None:
         self._cipher = AESSIV(service.secret("bank accounts"))
 
     def seal(self, details: Details) -> str:
