@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from datetime import datetime
-from functools import cache, partial
+from functools import partial
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -76,7 +76,8 @@ class Tx:
             recorded_micros=rising_micros(),
         )
         packed = event.data
-        packed.type_url, packed.value = _type_url(data.DESCRIPTOR), data.SerializeToString()
+        packed.type_url = f"type.googleapis.com/{data.DESCRIPTOR.full_name}"
+        packed.value = data.SerializeToString()
 
     def raise_case(
         self,
@@ -150,11 +151,6 @@ class Tx:
             await notify(self.db, self.woken)
         # Last, as it holds up the service's other writers.
         await self._log.append_to(self.db)
-
-
-@cache
-def _type_url(message: Any) -> str:
-    return f"type.googleapis.com/{message.full_name}"
 
 
 async def notify(db: AsyncConnection, names: Iterable[str]) -> None:

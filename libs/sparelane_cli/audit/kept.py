@@ -74,9 +74,6 @@ class Attempt(Kept, frozen=True):
     submitted_at: datetime | None
     eligible_at: datetime | None
 
-    def HasField(self, name: str) -> bool:  # As the message answers it.
-        return getattr(self, name) is not None
-
 
 class Collection(Kept, frozen=True):
     id: str

@@ -78,7 +78,7 @@ def check_rest(facts: Facts) -> Iterator[Violation]:
             continue
         if attempt.state not in (Attempt.SUCCEEDED, Attempt.DECLINED, Attempt.FAILED):
             yield restless(key, Attempt.State.Name(attempt.state))
-        elif charge and charge.status == "succeeded" and not attempt.HasField("eligible_at"):
+        elif charge and charge.status == "succeeded" and not attempt.eligible_at:
             yield restless(key, "unsettled")
     waiting = {part.id for r in facts.refunds if r.id in has_case for part in r.parts}
     for key, each in facts.outgoing.items():
