@@ -22,7 +22,9 @@ FAILED_ONCE = {
     366: "the audit expected the fee for a payout at Stripe before its line had been read",
     581: "as 218",
     663: "as 158, where the excess had since passed to the later charge",
+    720: "the end of an outage overtook its beginning, so the provider stayed down",
     727: "as 663",
+    921: "the audit blamed a written-off charge that reached the provider after the next attempt",
     944: "a refund was sent again after a dispute that the ledger had yet to hear of",
 }
 SEEDS = (1, 2, *FAILED_ONCE)

@@ -28,7 +28,8 @@ def check_overlaps(facts: Facts) -> Iterator[Violation]:
 
 
 def _was_live(facts: Facts, earlier: Entry, *, when: Entry) -> bool:
-    if facts.was_written_off(earlier.payment_id):
+    # The ids rise with each attempt. A request that lingered may arrive after the next one.
+    if facts.was_written_off(min(earlier.payment_id, when.payment_id)):
         return False
     if earlier.payment_id in facts.their_disputes:
         return True

@@ -29,6 +29,7 @@ class Workload:
         self._refunding = random.choice((0, 0.3, 0.8))
         self._merchants: list[Merchant] = []
         self._tasks: list[asyncio.Task[None]] = []
+        self._setting = asyncio.Lock()
 
     @property
     def is_waiting(self) -> bool:
@@ -70,7 +71,9 @@ class Workload:
 
     def set_controls(self, **controls: object) -> None:
         async def post() -> None:
-            async with aiohttp.ClientSession(SANDBOX_URL, raise_for_status=True) as http:
+            session = aiohttp.ClientSession(SANDBOX_URL, raise_for_status=True)
+            # In turn, or a repeat could begin an outage again after its end.
+            async with self._setting, session as http:
                 while True:
                     try:
                         await http.post("/controls", json=controls)
