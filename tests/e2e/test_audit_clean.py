@@ -111,7 +111,11 @@ async def test_an_operators_decision_stands_while_the_provider_is_silent(
     word = {"reason": "The provider rang.", "evidence": "Ticket 7"}
 
     await world.operator.post(f"/v1/attempts/{attempt['id']}/resolve", state=decision, **word)
+    assert await world.violations() == []
+    assert len(await world.charges(bill)) == 1
 
+    # By then a write-off's cancellations have all gone unanswered.
+    await world.advance(hours=1)
     assert await world.violations() == []
     assert len(await world.charges(bill)) == charges
 

@@ -9,7 +9,6 @@ from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.bills.v1.bills_pb2 import Bill
 from sparelane.calendar import DAY
 from sparelane.ledger.v1.ledger_pb2 import AccountBalance, Collection
-from sparelane.payments.v1.payments_pb2 import Evidence
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane.reconciler.v1.statements_pb2 import BankPosition
@@ -94,23 +93,6 @@ def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is
         refunds=[Refund(created_at=NOW + days * DAY, parts=[part])],
     )
     assert [each.code for each in check_overlaps(read)] == ["CHARGED_TWICE"] * is_found
-
-
-@pytest.mark.parametrize("arrivals", [("att_0001", "att_0002"), ("att_0002", "att_0001")])
-@pytest.mark.parametrize("is_written_off", [False, True])
-def test_a_write_off_excuses_the_next_attempt_whichever_arrives_first(arrivals, is_written_off):
-    charges = [
-        Entry(name, name, "mer", "bill", 100, 0, "card", "ok", "succeeded", NOW, NOW, None)
-        for name in arrivals
-    ]
-    write_off = Evidence(source="operator", state="cancelled", verdict="apply")
-    read = facts(
-        books=Books(["sandbox"], charges=charges),
-        bills={"bill": Bill(amount_cents=100)},
-        evidence={"att_0001": [write_off] * is_written_off},
-    )
-    found = [each.code for each in check_overlaps(read)]
-    assert found == ([] if is_written_off else ["CHARGED_TWICE"])
 
 
 @pytest.mark.parametrize(("provider", "is_found"), [("stripe", False), ("sandbox", True)])

@@ -96,7 +96,7 @@ def test_only_a_look_up_begun_after_a_doubt_settles_it():
 
 
 @pytest.mark.parametrize(
-    ("answer", "doubt"), [("cancelled", ""), ("no_answer", ""), ("pending", "pending")]
+    ("answer", "doubt"), [("cancelled", ""), ("not_found", ""), ("pending", "pending")]
 )
 def test_an_operators_write_off_holds_sends_until_the_provider_is_asked(answer, doubt):
     written_off = hear(attempt(status="UNKNOWN"), "operator", "cancelled").payment
@@ -104,6 +104,15 @@ def test_an_operators_write_off_holds_sends_until_the_provider_is_asked(answer, 
     fenced = hear(written_off, QUERY, answer, checking=written_off.doubt).payment
     assert fenced.doubt == doubt
     assert hear(fenced, QUERY, answer, checking=fenced.doubt).payment.doubt == doubt
+
+
+@pytest.mark.parametrize("silence", ["no_answer", "unavailable", "unrecognised"])
+def test_a_write_off_stands_only_at_the_fourth_silence(silence):
+    payment, reasons = hear(attempt(status="UNKNOWN"), "operator", "cancelled").payment, []
+    for _ in range(4):
+        payment = hear(payment, QUERY, silence, checking=payment.doubt).payment
+        reasons.append(unresolved(payment))
+    assert reasons == ["DOUBTED", "DOUBTED", "DOUBTED", ""]
 
 
 @pytest.mark.parametrize(

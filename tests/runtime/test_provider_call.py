@@ -10,6 +10,7 @@ from samples import NOW, attempt, mandate
 from sparelane.core.v1.core_pb2 import Concern, Events
 from sparelane.messages import data_of
 from sparelane.payments.v1.payments_pb2 import Observation
+from sparelane.provider.evidence import UNFENCED
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.profiles import Profile, Providers
 from sparelane.provider.serve import serve_payments
@@ -107,6 +108,16 @@ async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_autho
             pass
     assert [action for action, _ in provider.calls] == calls
     assert payment.provider_reference == ("ch_1" if calls else "")
+
+
+@pytest.mark.parametrize("doubt", UNFENCED)
+async def test_a_write_off_that_is_not_fenced_is_cancelled_at_each_look_up(lab, service, doubt):
+    await store(service, attempt(status="FAILED", doubt=doubt), "look_up")
+    serve(service, provider := Provider(look_up="not_found", cancel="cancelled"))
+    async with lab.running(service):
+        await until(lambda: provider.calls)
+    assert [action for action, _ in provider.calls] == ["cancel"]
+    assert (await stored(service)).doubt == ""
 
 
 async def test_a_resend_that_becomes_a_cancellation_does_not_use_up_the_breakers_probe(

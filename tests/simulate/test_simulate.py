@@ -9,7 +9,8 @@ from sparelane_cli.simulate.fate import FAULTS
 
 pytestmark = pytest.mark.timeout(1200)
 
-# Each once failed. What they met has a test of its own too, as a seed's steps change with the code.
+# Each once failed. A seed's steps change with the code, so a fault of the product or the audit has
+# a test of its own too.
 FAILED_ONCE = {
     92: "a charge that the provider was slow to book was taken for one that was sent late",
     119: "cancellations used up an open breaker's probes, so it never closed",
@@ -24,7 +25,7 @@ FAILED_ONCE = {
     663: "as 158, where the excess had since passed to the later charge",
     720: "the end of an outage overtook its beginning, so the provider stayed down",
     727: "as 663",
-    921: "the audit blamed a written-off charge that reached the provider after the next attempt",
+    921: "one lost request to cancel freed the bill of a charge that had been written off",
     944: "a refund was sent again after a dispute that the ledger had yet to hear of",
 }
 SEEDS = (1, 2, *FAILED_ONCE)

@@ -15,6 +15,7 @@ from sparelane.provider import breaker, pauses
 from sparelane.provider.adapter import Adapter, ByFile
 from sparelane.provider.authority import hear_objections
 from sparelane.provider.desk import Desk, Owner
+from sparelane.provider.evidence import UNFENCED
 from sparelane.provider.observe import Heard, observe
 from sparelane.provider.payment import ABANDONED, Action, P, Payment
 from sparelane.provider.rate import RateLimit
@@ -177,11 +178,12 @@ class Dispatcher(Generic[P]):
         return claimed, 0
 
     def _question(self, call: Call, payment: P, *, now: datetime) -> Action | None:
-        """A restore can lose the reference that a payment is asked about by.
-
-        Preparing it again gives the same one while its key stands. After that, asking without it
-        would find nothing, whatever became of the payment.
-        """
+        # Finding nothing would not stop a request that is still on its way.
+        if payment.doubt in UNFENCED:
+            return "cancel"
+        # A restore can lose the reference that a payment is asked about by. Preparing it again
+        # gives the same one while its key stands. After that, asking without it would find
+        # nothing, whatever became of the payment.
         needs_reference = payment.status == "UNKNOWN" and payment.kind in self._adapter.prepares
         if payment.provider_reference or not needs_reference:
             return call.action

@@ -1,6 +1,7 @@
 """What an observation does to a payment. Arrival order and timestamps decide nothing."""
 
 from datetime import datetime
+from itertools import pairwise
 from typing import Final, Generic, Literal, NamedTuple
 
 from sparelane.messages import optional_instant
@@ -25,8 +26,10 @@ SILENT: Final[tuple[Said, ...]] = (
 )
 
 
-# An operator has written the payment off, and the provider has yet to be asked to cancel it.
-_UNFENCED: Final = "unfenced"
+# An operator has written the payment off, and the provider has yet to answer its cancellation.
+# Each silence leads to the next of these. They run out, or a provider that is gone would hold it.
+UNFENCED: Final = ("unfenced", "unfenced_2", "unfenced_3", "unfenced_4")
+_AFTER_SILENCE: Final = dict(pairwise((*UNFENCED, "")))
 _UNDOING: Final = "undoing"
 
 
@@ -112,12 +115,14 @@ def _arrive(payment: P, status: Status, seen: Observation, said: str) -> P:
 def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:
     """While there is one, nothing more is sent for the same money."""
     if source == "operator" and said == "cancelled" and not payment.by_file:
-        return _UNFENCED
+        return UNFENCED[0]
     if source in ("provider_query", "operator") and said == "pending" and payment.status in REFUSED:
         return said
     if said == "bounced" and payment.status in LIVE:
         return said  # Its success may yet be told, before the look-up is answered.
-    if payment.doubt == checking == _UNFENCED:
+    if payment.doubt == checking and checking in UNFENCED:
+        if said in ("no_answer", "unrecognised"):
+            return _AFTER_SILENCE[checking]
         # A payout that is not found may be half made, and only a later cancellation undoes that.
         return _UNDOING if (payment.kind, said) == ("payout", "not_found") else ""
     settled = (

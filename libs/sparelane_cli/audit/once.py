@@ -28,8 +28,7 @@ def check_overlaps(facts: Facts) -> Iterator[Violation]:
 
 
 def _was_live(facts: Facts, earlier: Entry, *, when: Entry) -> bool:
-    # The ids rise with each attempt. A request that lingered may arrive after the next one.
-    if facts.was_written_off(min(earlier.payment_id, when.payment_id)):
+    if facts.was_written_off(earlier.payment_id):
         return False
     if earlier.payment_id in facts.their_disputes:
         return True

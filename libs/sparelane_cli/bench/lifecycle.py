@@ -102,7 +102,7 @@ async def time_bills(
             raise Failure("A process died during the run, so its figures mean nothing.")
 
         say(f"That took {seconds:,.1f} s. Checking the result against the provider's books")
-        await verify(rehearsal, receiver, cases)
+        await verify(rehearsal, receiver, cases, has_others=bool(stored))
         violations = await rehearsal.count_violations()
     return Timed(seconds, processes, len(receiver.received), violations)
 
@@ -146,15 +146,17 @@ async def _submit(shares: Sequence[Share]) -> None:
         await merchant.create_all("bills", (case.bill for case in cases))
 
 
-async def verify(rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case]) -> None:
+async def verify(
+    rehearsal: Rehearsal, receiver: Receiver, cases: Sequence[Case], *, has_others: bool = False
+) -> None:
     """Raises Failure unless exactly the expected money moved, and was told of once."""
     operator = rehearsal.operator
-    due = str(cases[0].bill["due_date"])
-    bills = [bill async for bill in operator.rows("/v1/bills", due_date=due)]
+    only = {"due_date": str(cases[0].bill["due_date"])} if has_others else {}
+    bills = [bill async for bill in operator.rows("/v1/bills", **only)]
     merchants = {bill["merchant_id"] for bill in bills}
 
     def theirs(rows: list[Json]) -> list[Json]:
-        return [row for row in rows if row["merchant_id"] in merchants]
+        return [row for row in rows if not has_others or row["merchant_id"] in merchants]
 
     expect(
         "bills",

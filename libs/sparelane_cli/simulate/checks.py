@@ -26,7 +26,7 @@ def check_books(books: Books, people: People) -> Iterator[Violation]:
     for charge in books.charges:
         # Those were certified to have taken nothing. The audit sees that they are refunded.
         is_late = str(charge.token).startswith("late_success")
-        if charge.status in _LIVE and not (is_late or charge.payment_id in people.written_off):
+        if charge.status in _LIVE and not (is_late or people.written_off[charge.payment_id]):
             standing[charge.bill_id] += charge.amount_cents - disputed.get(charge.payment_id, 0)
         unpaid[charge.merchant_id] += charge.amount_cents if charge.settled_at else 0
     for refund in books.refunds:

@@ -13,6 +13,7 @@ from sparelane.bills.v1 import bills_pb2 as bills
 from sparelane.bills.v1.bills_pb2 import Bill
 from sparelane.calendar import DAY
 from sparelane.ledger.v1 import ledger_pb2 as ledger
+from sparelane.payments.v1.corrections_pb2 import Correction
 from sparelane.payouts.v1 import payouts_pb2 as payouts
 from sparelane_cli.simulate import opening
 from sparelane_cli.simulate.deployment import KEYS
@@ -249,12 +250,15 @@ async def keep_excess(scene: Scene) -> None:
 async def write_off(scene: Scene) -> None:
     """An operator who guesses, and so is sometimes wrong."""
     for each in scene.some(await scene.rows(attempts.ListAttemptsRequest(state="UNKNOWN")))[:2]:
-        scene.people.written_off.add(each.id)
-        await scene.people.ask(
+        # Beforehand, as it may take effect long before its answer comes.
+        scene.people.written_off[each.id] += 1
+        correction = await scene.people.ask(
             attempts.ResolveAttemptRequest(
                 id=each.id, state="FAILED", reason="It cannot be found.", evidence="A phone call"
             )
         )
+        if not correction or correction.state != Correction.APPLIED:
+            scene.people.written_off[each.id] -= 1
 
 
 async def think_again(scene: Scene) -> None:

@@ -108,4 +108,5 @@ class Judge(logging.Handler):
             )
             for each in entries
         )
-        return sorted(dated, key=attrgetter("created_at"))
+        # Within an instant, a bill's attempts left in the order of their ids.
+        return sorted(dated, key=attrgetter("created_at", "payment_id"))

@@ -1,7 +1,7 @@
 """Merchants, payers and operators, who send each request again until it is answered."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
@@ -31,7 +31,7 @@ class People:
         # The most that each bill was ever asked to be, by its external id.
         self.billed_cents: dict[str, int] = {}
         # The payments that an operator was asked to write off.
-        self.written_off: set[str] = set()
+        self.written_off: Counter[str] = Counter()
         self._client = client
         self._fate = fate
         self._sent = 0
