@@ -174,7 +174,7 @@ async def test_the_measures_tell_the_same_story_in_the_api_and_to_a_collector(st
             total(collector, "resolution.duration", field="sum"),
         )
 
-    wanted = webhooks - events, failed, 1, 1, 2, oldest, 42 * 60
+    wanted = webhooks - events, failed, 1, 1, 2, oldest, 120 + 42 * 60
     while exported() != wanted:
         collector.heard.clear()
         await collector.heard.wait()
