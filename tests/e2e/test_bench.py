@@ -151,7 +151,9 @@ async def test_ten_times_the_load_is_shed_and_every_bill_is_accounted_for():
     assert ended.status == 0, ended.stderr
     assert ended.json["statuses"].keys() == {"200", "429"}
     assert ended.json["quiet_statuses"].keys() == {"200"}
-    assert (ended.json["violations"], len(ended.json["peak_memory_mb"])) == (0, 4)
+    assert ended.json["violations"] == 0
+    first, _, _, last = ended.json["peak_memory_mb"]
+    assert last < first * 1.1
 
 
 @pytest.mark.slow

@@ -158,7 +158,7 @@ async def test_the_measures_tell_the_same_story_in_the_api_and_to_a_collector(st
     ages = pick(measures["uncertain"], "state", "payments", "oldest_age_seconds")
     oldest = (7 * 24 + 14) * 3600
     assert ages == [("UNKNOWN", 2, oldest)]
-    # The slowest was written off, and its provider left four cancellations unanswered.
+    # The slowest was written off, and its provider left the cancellations unanswered.
     assert {"cause": "all", "resolved": 3, "p95_seconds": 42 * 60} in measures["resolution"]
     (february,) = (await world.operator.get("/v1/measures", before=END))["providers"]
     assert (february["manual_corrections"], february["resolution"]) == (0, [])

@@ -1,5 +1,6 @@
 """The audit does not mistake news that is on its way for a violation."""
 
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -9,6 +10,7 @@ from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.bills.v1.bills_pb2 import Bill
 from sparelane.calendar import DAY
 from sparelane.ledger.v1.ledger_pb2 import AccountBalance, Collection
+from sparelane.payments.v1.payments_pb2 import Evidence
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
 from sparelane.reconciler.v1.reconciler_pb2 import ReadLine
 from sparelane.reconciler.v1.statements_pb2 import BankPosition
@@ -91,6 +93,29 @@ def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is
         bills={"bill": Bill(amount_cents=100)},
         collections={"first": Collection(), holder: Collection(excess_cents=30, held_cents=30)},
         refunds=[Refund(created_at=NOW + days * DAY, parts=[part])],
+    )
+    assert [each.code for each in check_overlaps(read)] == ["CHARGED_TWICE"] * is_found
+
+
+@pytest.mark.parametrize("arrivals", [("att_0001", "att_0002"), ("att_0002", "att_0001")])
+@pytest.mark.parametrize(
+    ("minutes", "answer", "is_found"),
+    [(0, "cancelled", False), (39, "no_answer", True), (40, "no_answer", False)],
+)
+def test_a_write_off_excuses_the_next_attempt_once_it_stands(arrivals, minutes, answer, is_found):
+    charges = [
+        Entry(name, name, "mer", "bill", 100, 0, "card", "ok", "succeeded", NOW, NOW, None)
+        for name in arrivals
+    ]
+    then = NOW - timedelta(minutes=minutes)
+    evidence = [
+        Evidence(source="operator", state="cancelled", verdict="apply", observed_at=then),
+        Evidence(source="provider_query", state=answer, verdict="duplicate", observed_at=NOW),
+    ]
+    read = facts(
+        books=Books(["sandbox"], charges=charges),
+        bills={"bill": Bill(amount_cents=100)},
+        evidence={"att_0001": evidence},
     )
     assert [each.code for each in check_overlaps(read)] == ["CHARGED_TWICE"] * is_found
 

@@ -19,9 +19,9 @@ ADAPTER, QUERY, WEBHOOK, REPORT = "adapter", "provider_query", "provider_webhook
 OUTCOMES = [said for said in SAID if said not in (*SILENT, "bounced", "deducted")]
 
 
-def hear(payment, source, said, *, holder=None, checking="", **fields):
+def hear(payment, source, said, *, holder=None, checking="", now=NOW, **fields):
     seen = Observation(source=source, state=said, **fields)
-    return weigh(payment, seen, reference_holder=holder, checking=checking, now=NOW)
+    return weigh(payment, seen, reference_holder=holder, checking=checking, now=now)
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,7 @@ def test_only_a_look_up_begun_after_a_doubt_settles_it():
     assert hear(doubted, QUERY, "declined", checking="succeeded").payment.doubt == ""
 
 
-@pytest.mark.parametrize(
-    ("answer", "doubt"), [("cancelled", ""), ("not_found", ""), ("pending", "pending")]
-)
+@pytest.mark.parametrize(("answer", "doubt"), [("cancelled", ""), ("pending", "pending")])
 def test_an_operators_write_off_holds_sends_until_the_provider_is_asked(answer, doubt):
     written_off = hear(attempt(status="UNKNOWN"), "operator", "cancelled").payment
     assert (written_off.status, unresolved(written_off)) == ("FAILED", "DOUBTED")
@@ -106,13 +104,25 @@ def test_an_operators_write_off_holds_sends_until_the_provider_is_asked(answer, 
     assert hear(fenced, QUERY, answer, checking=fenced.doubt).payment.doubt == doubt
 
 
-@pytest.mark.parametrize("silence", ["no_answer", "unavailable", "unrecognised"])
-def test_a_write_off_stands_only_at_the_fourth_silence(silence):
-    payment, reasons = hear(attempt(status="UNKNOWN"), "operator", "cancelled").payment, []
-    for _ in range(4):
-        payment = hear(payment, QUERY, silence, checking=payment.doubt).payment
-        reasons.append(unresolved(payment))
-    assert reasons == ["DOUBTED", "DOUBTED", "DOUBTED", ""]
+def cancel_after(payment, minutes, answer):
+    now = NOW + timedelta(minutes=minutes)
+    return hear(payment, QUERY, answer, checking=payment.doubt, now=now).payment
+
+
+@pytest.mark.parametrize("silence", ["no_answer", "unavailable", "unrecognised", "not_found"])
+def test_a_write_off_stands_after_forty_minutes_however_often_the_provider_is_asked(silence):
+    payment = hear(attempt(status="UNKNOWN"), "operator", "cancelled").payment
+    for minutes in range(40):
+        assert unresolved(payment := cancel_after(payment, minutes, silence)) == "DOUBTED"
+    assert unresolved(cancel_after(payment, 40, silence)) == ""
+
+
+@pytest.mark.parametrize("source", [ADAPTER, WEBHOOK])
+def test_a_write_off_does_not_stand_on_silence_once_the_provider_has_the_payment(source):
+    payment = hear(attempt(status="UNKNOWN"), "operator", "cancelled").payment
+    payment = hear(payment, source, "pending", reference="ch_1").payment
+    assert unresolved(cancel_after(payment, 600, "no_answer")) == "DOUBTED"
+    assert unresolved(cancel_after(payment, 600, "declined")) == ""
 
 
 @pytest.mark.parametrize(

@@ -110,9 +110,8 @@ async def test_a_prepared_charge_is_sent_with_its_reference_stored_and_its_autho
     assert payment.provider_reference == ("ch_1" if calls else "")
 
 
-@pytest.mark.parametrize("doubt", UNFENCED)
-async def test_a_write_off_that_is_not_fenced_is_cancelled_at_each_look_up(lab, service, doubt):
-    await store(service, attempt(status="FAILED", doubt=doubt), "look_up")
+async def test_a_write_off_that_is_not_fenced_is_cancelled_at_each_look_up(lab, service):
+    await store(service, attempt(status="FAILED", doubt=UNFENCED), "look_up")
     serve(service, provider := Provider(look_up="not_found", cancel="cancelled"))
     async with lab.running(service):
         await until(lambda: provider.calls)

@@ -67,6 +67,7 @@ _REPLAYED: Final[dict[str, Any]] = {
     "status": "CREATED",
     "provider_reference": "",
     "doubt": "",
+    "written_off_at": None,
     "settled_at": None,
     "fee_cents": 0,
     "eligible_at": None,

@@ -179,7 +179,7 @@ class Dispatcher(Generic[P]):
 
     def _question(self, call: Call, payment: P, *, now: datetime) -> Action | None:
         # Finding nothing would not stop a request that is still on its way.
-        if payment.doubt in UNFENCED:
+        if payment.doubt == UNFENCED:
             return "cancel"
         # A restore can lose the reference that a payment is asked about by. Preparing it again
         # gives the same one while its key stands. After that, asking without it would find

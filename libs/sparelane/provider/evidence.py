@@ -1,7 +1,6 @@
 """What an observation does to a payment. Arrival order and timestamps decide nothing."""
 
-from datetime import datetime
-from itertools import pairwise
+from datetime import datetime, timedelta
 from typing import Final, Generic, Literal, NamedTuple
 
 from sparelane.messages import optional_instant
@@ -26,10 +25,10 @@ SILENT: Final[tuple[Said, ...]] = (
 )
 
 
-# An operator has written the payment off, and the provider has yet to answer its cancellation.
-# Each silence leads to the next of these. They run out, or a provider that is gone would hold it.
-UNFENCED: Final = ("unfenced", "unfenced_2", "unfenced_3", "unfenced_4")
-_AFTER_SILENCE: Final = dict(pairwise((*UNFENCED, "")))
+# An operator has written the payment off, and the provider has yet to say that it is cancelled.
+UNFENCED: Final = "unfenced"
+# After that long the operator's word stands, or a provider that is gone would hold it for ever.
+FENCE_WAIT: Final = timedelta(minutes=40)
 _UNDOING: Final = "undoing"
 
 
@@ -72,7 +71,9 @@ def weigh(
 
     if seen.reference and not payment.provider_reference and rule.action != "conflict":
         payment = replace(payment, provider_reference=seen.reference)
-    if (doubt := _doubt(payment, seen.source, said, checking)) != payment.doubt:
+    if (seen.source, said) == ("operator", "cancelled"):
+        payment = replace(payment, written_off_at=now)
+    if (doubt := _doubt(payment, seen.source, said, checking, now)) != payment.doubt:
         payment = replace(payment, doubt=doubt)
     moves = ()
     for status in rule.becomes:
@@ -112,19 +113,21 @@ def _arrive(payment: P, status: Status, seen: Observation, said: str) -> P:
     )
 
 
-def _doubt(payment: Payment, source: str, said: str, checking: str) -> str:
+def _doubt(payment: Payment, source: str, said: str, checking: str, now: datetime) -> str:
     """While there is one, nothing more is sent for the same money."""
     if source == "operator" and said == "cancelled" and not payment.by_file:
-        return UNFENCED[0]
-    if source in ("provider_query", "operator") and said == "pending" and payment.status in REFUSED:
+        return UNFENCED
+    is_heeded = source in ("provider_query", "operator") or payment.doubt == UNFENCED
+    if is_heeded and said == "pending" and payment.status in REFUSED:
         return said
     if said == "bounced" and payment.status in LIVE:
         return said  # Its success may yet be told, before the look-up is answered.
-    if payment.doubt == checking and checking in UNFENCED:
-        if said in ("no_answer", "unrecognised"):
-            return _AFTER_SILENCE[checking]
+    if payment.doubt == checking == UNFENCED:
         # A payout that is not found may be half made, and only a later cancellation undoes that.
-        return _UNDOING if (payment.kind, said) == ("payout", "not_found") else ""
+        if (payment.kind, said) == ("payout", "not_found"):
+            return _UNDOING
+        is_early = payment.written_off_at and now - payment.written_off_at < FENCE_WAIT
+        return UNFENCED if said in SILENT and is_early else ""
     settled = (
         said not in SILENT and source != "provider_webhook" and payment.doubt in (said, checking)
     )

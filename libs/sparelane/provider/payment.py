@@ -80,6 +80,8 @@ class Payment(Row):
     authenticate_url: str = ""
     # What speaks against a finished status, until a look-up settles it.
     doubt: str = ""
+    # When an operator decided that it had failed.
+    written_off_at: datetime | None = None
     # The owner no longer wants it.
     recalled: bool = False
     submitted_at: datetime | None = None

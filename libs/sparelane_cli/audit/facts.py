@@ -15,6 +15,7 @@ from sparelane.ledger.v1.ledger_pb2 import Entry as Leg
 from sparelane.messages import instant
 from sparelane.payments.v1.payments_pb2 import Evidence
 from sparelane.payouts.v1.payouts_pb2 import Payout, Refund
+from sparelane.provider.evidence import FENCE_WAIT
 from sparelane.reconciler.v1.cases_pb2 import Case
 from sparelane.reconciler.v1.statements_pb2 import BankPosition
 from sparelane_cli.audit import kept
@@ -168,10 +169,17 @@ class Facts:
         leases, number = self.leases.get(attempt.bill_id, ()), attempt.lease_number
         return leases[number - 1].owed_cents if 0 < number <= len(leases) else 0
 
-    def was_written_off(self, attempt_id: str) -> bool:
-        """The provider, when asked, or else an operator certified that it had taken nothing."""
+    def was_written_off(self, attempt_id: str, *, by: datetime | None = None) -> bool:
+        """The provider certified that it had taken nothing, or an operator did.
+
+        With `by`, an operator's word counts only if it had come to stand by then.
+        """
         return any(
-            each.state in ("declined", "cancelled") and each.verdict == "apply"
+            each.state in ("declined", "cancelled")
+            and each.verdict in ("apply", "duplicate")
+            and not (
+                by and each.source == "operator" and by < instant(each.observed_at) + FENCE_WAIT
+            )
             for each in self.evidence.get(attempt_id, ())
         )
 

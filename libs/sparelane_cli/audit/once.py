@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 
 from sparelane.attempts.v1.attempts_pb2 import Attempt
 from sparelane.core.v1.runtime_pb2 import Violation
@@ -28,7 +29,9 @@ def check_overlaps(facts: Facts) -> Iterator[Violation]:
 
 
 def _was_live(facts: Facts, earlier: Entry, *, when: Entry) -> bool:
-    if facts.was_written_off(earlier.payment_id):
+    # The ids rise with each attempt. A request that lingered may arrive after the next one.
+    first, second = sorted((earlier, when), key=attrgetter("payment_id"))
+    if facts.was_written_off(first.payment_id, by=second.created_at):
         return False
     if earlier.payment_id in facts.their_disputes:
         return True

@@ -35,7 +35,7 @@ KINDS: Final[Mapping[str, Kind]] = {
     "DOUBTED_OUTCOME": Kind(
         "reconciler", DAY,
         "A webhook contradicts a finished payment, or an operator has written off one that may"
-        " be live.", "A look-up settles it."),
+        " be live.", "A look-up settles it, or the write-off comes to stand."),
     "CANCEL_IN_FLIGHT": Kind(
         "reconciler", 7 * DAY, "A bill was cancelled or paid elsewhere under a lease.",
         "The lease is answered."),

@@ -38,6 +38,7 @@ def upgrade() -> None:
         return_code text NOT NULL,
         authenticate_url text NOT NULL,
         doubt text NOT NULL,
+        written_off_at timestamptz,
         recalled boolean NOT NULL,
         submitted_at timestamptz,
         settled_at timestamptz,
