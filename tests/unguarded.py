@@ -81,7 +81,7 @@ def no_check_for_lost_events(simulator):
     commit = consumer.Consumer._commit
 
     async def over_any_gap(self, batch, error, tx):
-        cursor, (event, entry) = await self.lock_cursor(tx), batch[0]
+        cursor, event, entry = await self.lock_cursor(tx), batch[0].event, batch[0].entry
         if event.sequence > cursor.sequence + 1:
             skipped = replace(cursor, sequence=event.sequence - 1, digest=entry.previous_digest)
             await consumer.CURSORS.update(tx, [skipped])
