@@ -99,10 +99,18 @@ def test_a_refund_that_comes_back_had_made_room_only_for_a_later_charge(days, is
 
 @pytest.mark.parametrize("arrivals", [("att_0001", "att_0002"), ("att_0002", "att_0001")])
 @pytest.mark.parametrize(
-    ("minutes", "answer", "is_found"),
-    [(0, "cancelled", False), (39, "no_answer", True), (40, "no_answer", False)],
+    ("settles_to", "minutes", "answer", "is_found"),
+    [
+        ("provider_balance", 0, "cancelled", False),
+        ("provider_balance", 39, "no_answer", True),
+        ("provider_balance", 40, "no_answer", False),
+        ("bank", -1, "no_answer", True),
+        ("bank", 0, "no_answer", False),
+    ],
 )
-def test_a_write_off_excuses_the_next_attempt_once_it_stands(arrivals, minutes, answer, is_found):
+def test_a_write_off_excuses_the_next_attempt_once_it_stands(
+    arrivals, settles_to, minutes, answer, is_found
+):
     charges = [
         Entry(name, name, "mer", "bill", 100, 0, "card", "ok", "succeeded", NOW, NOW, None)
         for name in arrivals
@@ -115,6 +123,7 @@ def test_a_write_off_excuses_the_next_attempt_once_it_stands(arrivals, minutes, 
     read = facts(
         books=Books(["sandbox"], charges=charges),
         bills={"bill": Bill(amount_cents=100)},
+        attempts={"att_0001": Attempt(settles_to=settles_to)},
         evidence={"att_0001": evidence},
     )
     assert [each.code for each in check_overlaps(read)] == ["CHARGED_TWICE"] * is_found

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Final, TypeVar
 from zoneinfo import ZoneInfo
@@ -174,12 +174,13 @@ class Facts:
 
         With `by`, an operator's word counts only if it had come to stand by then.
         """
+        attempt = self.attempts.get(attempt_id)
+        # A debit in a bank file has no provider whose answer could be awaited.
+        wait = timedelta(0) if attempt and attempt.settles_to == "bank" else FENCE_WAIT
         return any(
             each.state in ("declined", "cancelled")
             and each.verdict in ("apply", "duplicate")
-            and not (
-                by and each.source == "operator" and by < instant(each.observed_at) + FENCE_WAIT
-            )
+            and not (by and each.source == "operator" and by < instant(each.observed_at) + wait)
             for each in self.evidence.get(attempt_id, ())
         )
 
