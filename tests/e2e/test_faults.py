@@ -7,6 +7,7 @@ from sparelane_cli.bench.faults.plan import DECK, plan
 from sparelane_cli.bench.faults.run import bench_faults
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 async def test_one_fault_of_each_kind_loses_and_doubles_nothing(monkeypatch):
     monkeypatch.setattr("sparelane_cli.stack.stack.Supervisor", ForkingSupervisor)

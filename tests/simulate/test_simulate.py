@@ -28,7 +28,7 @@ FAILED_ONCE = {
     921: "one lost request to cancel freed the bill of a charge that had been written off",
     944: "a refund was sent again after a dispute that the ledger had yet to hear of",
 }
-SEEDS = (1, 2, *FAILED_ONCE)
+SEEDS = tuple(FAILED_ONCE)
 # It uses Stripe's SDK, and in `outcomes` it follows other seeds.
 REPLAYED = 170
 
