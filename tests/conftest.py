@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 # These go first, so that no worker is left with one at the end. `--durations` shows them.
 LONGEST = (
     *("tests/pages/", "tests/simulate/", "tests/conformance/", "tests/production/"),
-    *(f"tests/e2e/test_{name}" for name in ("restores", "demo", "audit_planted")),
+    *(f"tests/e2e/test_{name}" for name in ("restores", "audit_planted")),
 )
 # The files of each share a stack.
 PACKAGES = ("tests/e2e/ai_agents/", "tests/pages/", "tests/e2e/api/")

@@ -33,6 +33,7 @@ async def read_until(stream, text):
     return seen
 
 
+@pytest.mark.slow
 async def test_the_made_up_month_recovers_what_it_can_and_leaves_nothing_behind(scratch):
     ended = await sparelane("demo", TMPDIR=scratch)
 

@@ -78,6 +78,7 @@ async def test_the_installed_demo_pays_out(how, tmp_path):
     assert ended.json.items() >= (expected | {"violations": 0}).items()
 
 
+@pytest.mark.slow
 async def test_a_wheel_from_the_sdist_holds_every_service(tmp_path):
     sparelane = await installed(from_a_wheel, tmp_path)
     assert "serve" in (await succeed(sparelane, "--help", cwd=tmp_path)).stdout

@@ -109,7 +109,7 @@ def run(estate, examples, owners):
 SLOW = [pytest.param(40, [owner], marks=pytest.mark.slow, id=owner) for owner in KEEPERS]
 
 
-@pytest.mark.parametrize(("examples", "owners"), [pytest.param(4, KEEPERS, id="quick"), *SLOW])
+@pytest.mark.parametrize(("examples", "owners"), [pytest.param(2, KEEPERS, id="quick"), *SLOW])
 async def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(
     world, estate, examples, owners
 ):

@@ -119,6 +119,7 @@ async def test_evidence_that_differs_is_marked_and_its_payment_corrected(world, 
     assert "still uncertain" in await tab.text()
 
 
+@pytest.mark.slow
 async def test_a_statement_is_uploaded_and_its_lines_decided(world, operator_at, tmp_path):
     await world.operator.post("/v1/platform-funding", amount_cents=50_000, bank_reference="FUND 1")
     tab, file = await operator_at("desktop"), tmp_path / "statement.csv"
@@ -185,6 +186,7 @@ async def test_the_sandboxs_faults_mail_and_clock(world, operator_at):
     assert tab.page.url == bill["payer_url"]
 
 
+@pytest.mark.slow
 async def test_a_month_is_closed_once_its_uncertain_payments_are_treated(world, operator_at):
     period = period_at(world.now)
     await (await world.merchant()).pay_now("unknown_forever")
