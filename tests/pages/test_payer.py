@@ -1,5 +1,6 @@
 """A payer's main tasks, in a browser. The provider's own books judge them."""
 
+import asyncio
 import itertools
 import re
 
@@ -66,6 +67,20 @@ async def test_a_payer_pays_with_a_code_and_gets_a_receipt(world, merchant, open
     await tab.click("View your receipt")
     assert re.search(r"Left to pay \$0.00 Payments Card ending in 4242 .* \$100", await tab.text())
     assert await world.charges(bill) == [("succeeded", 10_000)]
+
+
+async def test_the_mandates_on_a_page_are_no_older_than_its_set_up(world, merchant):
+    bill, _ = await new_bill(merchant)
+    waiters = """SELECT count(*) FROM pg_locks WHERE relation = 'setups'::regclass AND NOT granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    async with world.database("attempts") as db, db.transaction(), asyncio.timeout(60):
+        await db.execute("LOCK setups")
+        page = asyncio.create_task(world.http.get(bill["payer_url"] + "/methods"))
+        while not await db.fetchval(waiters):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        await merchant.mandate(bill["customer_reference"], "ok")
+
+    assert "Add a payment method" in (await page).text
 
 
 async def test_a_payer_sets_up_a_mandate_orders_it_and_revokes_it(world, merchant, open_tab):

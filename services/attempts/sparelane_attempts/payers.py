@@ -133,11 +133,12 @@ async def _read_account(tx: Tx, access: PayerBill) -> pb.PayerAccount:
             )
             account.awaits_payer |= bool(attempt.authenticate_url)
 
-    theirs = MANDATES.c.customer_id == bill.customer_id
-    for mandate in reversed(await MANDATES.select(tx, theirs, any_of(MANDATES.c.state, OPEN))):
-        account.mandates.append(mandate_message(mandate))
-
     if setups := await SETUPS.select(tx, SETUPS.c.customer_id == bill.customer_id):
         url = setups[-1].url if access.proven else ""
         account.setup.CopyFrom(to_message(Setup, setups[-1], url=url))
+
+    # After the set-up, so that one which completes meanwhile is never shown without its mandate.
+    theirs = MANDATES.c.customer_id == bill.customer_id
+    for mandate in reversed(await MANDATES.select(tx, theirs, any_of(MANDATES.c.state, OPEN))):
+        account.mandates.append(mandate_message(mandate))
     return account
