@@ -40,7 +40,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = ours + [item for item in items if not entry_of(item)]
 
 
-@pytest.fixture(scope="package", params=ADAPTERS, ids=lambda entry: entry.name)
+# Stripe takes the same tests, and the end-to-end tests all use the sandbox's adapter.
+ENTRIES = [
+    pytest.param(each, id=each.name, marks=pytest.mark.slow if each.name == "sandbox" else ())
+    for each in ADAPTERS
+]
+
+
+@pytest.fixture(scope="package", params=ENTRIES)
 def entry(request):
     return request.param
 
