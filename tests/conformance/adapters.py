@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pytest
+
 from conformance.drivers import AtTheBank, OnAWire
 from sparelane.provider.aba.adapter import BankFiles
 from sparelane.provider.gocardless.adapter import GoCardlessAdapter
@@ -28,6 +30,8 @@ class Entry(NamedTuple):
     without_tokens: dict = {}  # noqa: RUF012
     # By token: the parts of its ending that differ.
     endings: dict = {}  # noqa: RUF012
+    # Given to each of its tests.
+    marks: tuple = ()
 
     @property
     def rails(self):
@@ -38,7 +42,8 @@ class Entry(NamedTuple):
 
 
 ADAPTERS = [
-    Entry("sandbox", SandboxAdapter, OwnWire),
+    # Stripe takes the same tests, and most end-to-end tests use this adapter.
+    Entry("sandbox", SandboxAdapter, OwnWire, marks=(pytest.mark.slow,)),
     Entry("stripe", StripeAdapter, StripeWire),
     Entry(
         "gocardless",

@@ -40,14 +40,10 @@ def pytest_collection_modifyitems(config, items):
     items[:] = ours + [item for item in items if not entry_of(item)]
 
 
-# Stripe takes the same tests, and the end-to-end tests all use the sandbox's adapter.
-ENTRIES = [
-    pytest.param(each, id=each.name, marks=pytest.mark.slow if each.name == "sandbox" else ())
-    for each in ADAPTERS
-]
-
-
-@pytest.fixture(scope="package", params=ENTRIES)
+@pytest.fixture(
+    scope="package",
+    params=[pytest.param(each, id=each.name, marks=each.marks) for each in ADAPTERS],
+)
 def entry(request):
     return request.param
 

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from locks import FROM_WAITERS
 from webhooks import deliver, event, evidence, signed
 from world import pick, refusal
 
@@ -225,9 +226,9 @@ class Chains:
 
 async def break_a_transaction(world, to):
     """Advances, while the first transaction to store an answer loses its connection half-way."""
-    end_the_waiter = """SELECT pg_terminate_backend(pid) FROM pg_locks
-        WHERE relation = 'evidence'::regclass AND NOT granted
-        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    end_the_waiter = (
+        f"SELECT pg_terminate_backend(pid) {FROM_WAITERS} AND relation = 'evidence'::regclass"
+    )
     async with world.database("attempts") as db, db.transaction(), asyncio.timeout(60):
         await db.execute("LOCK evidence IN SHARE MODE")
         advancing = asyncio.create_task(world.advance(to=to))

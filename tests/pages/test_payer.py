@@ -7,6 +7,7 @@ import re
 import pytest
 from agents import delegate
 from browser import LONG, MARKUP, RIGHT_TO_LEFT
+from locks import FROM_WAITERS
 from payer_page import latest_code
 from world import Merchant, pick
 
@@ -71,8 +72,7 @@ async def test_a_payer_pays_with_a_code_and_gets_a_receipt(world, merchant, open
 
 async def test_the_mandates_on_a_page_are_no_older_than_its_set_up(world, merchant):
     bill, _ = await new_bill(merchant)
-    waiters = """SELECT count(*) FROM pg_locks WHERE relation = 'setups'::regclass AND NOT granted
-        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    waiters = f"SELECT count(*) {FROM_WAITERS} AND relation = 'setups'::regclass"
     async with world.database("attempts") as db, db.transaction(), asyncio.timeout(60):
         await db.execute("LOCK setups")
         page = asyncio.create_task(world.http.get(bill["payer_url"] + "/methods"))

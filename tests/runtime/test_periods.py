@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import partial
 
 import pytest
+from locks import FROM_WAITERS
 from samples import NOW, at, attempt, mandate
 
 from sparelane.core.v1.core_pb2 import Concern, Event
@@ -64,10 +65,7 @@ async def post(name, when, tx):
 async def test_a_writer_that_races_the_close_is_counted_in_it_or_books_in_the_open_period(lab):
     ledger = await lab.service("ledger")
     transact, written, commit = ledger.database.transact, asyncio.Event(), asyncio.Event()
-    waiters = (
-        "SELECT count(*) FROM pg_locks WHERE NOT granted AND database ="
-        " (SELECT oid FROM pg_database WHERE datname = current_database())"
-    )
+    waiters = f"SELECT count(*) {FROM_WAITERS}"
 
     async def slow(tx):
         posted_at = await post("ahead", FEBRUARY, tx)
